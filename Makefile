@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PROTOS := $(wildcard proto/zpdrl/v1/*.proto)
+SERVICES := proto/zpdrl/v1/registry.proto proto/zpdrl/v1/teaching.proto
+STUBS ?= proto
+
+.PHONY: install demo test lint stubs check-stubs check-install bench
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[learner,minatar,dev]'
+	touch $@
+
+.venv-protos/installed: proto/requirements.txt
+	$(PYTHON) -m venv .venv-protos
+	.venv-protos/bin/pip install --quiet --requirement $<
+	touch $@
+
+demo: install
+	$(BIN)/zpdrl demo
+
+test: install
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+lint: install check-stubs
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/buf lint proto
+
+stubs: .venv-protos/installed
+	PATH="$(CURDIR)/.venv-protos/bin:$$PATH" python -m grpc_tools.protoc -Iproto \
+		--python_out=$(STUBS) --mypy_out=quiet:$(STUBS) $(PROTOS)
+	.venv-protos/bin/python -m grpc_tools.protoc -Iproto --grpc_python_out=$(STUBS) $(SERVICES)
+
+check-stubs:
+	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && $(MAKE) --silent stubs STUBS="$$fresh" && \
+		diff --recursive --exclude='*.proto' --exclude=__pycache__ --exclude=__init__.py "$$fresh/zpdrl" proto/zpdrl
