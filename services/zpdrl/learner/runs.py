@@ -1,0 +1,75 @@
+"""A run's folder, read back. It needs neither torch nor a registry."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from zpdrl.errors import NotFoundError
+from zpdrl.learner.settings import Settings
+
+SETTINGS = "settings.json"
+METRICS = "metrics.jsonl"
+CHECKPOINT = "checkpoint.safetensors"
+TENSORBOARD = "tensorboard"
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Run:
+    """The rows of a metrics file by kind, each list in order of step."""
+
+    folder: Path
+    settings: Settings
+    episodes: list[Row]
+    progress: list[Row]
+    evaluations: list[Row]
+    selections: list[Row]
+    syncs: list[Row]
+    holds: list[Row]
+    teacher_ladder: list[Row]
+    ladder: list[Row]
+    end: Row | None
+
+
+def read_settings(folder: Path) -> Settings:
+    if not (folder / SETTINGS).is_file():
+        raise NotFoundError(f"{folder} holds no run: it has no {SETTINGS}.")
+    return Settings(**json.loads((folder / SETTINGS).read_text()))
+
+
+def read_run(folder: Path) -> Run:
+    """What a run has written so far, whether it has finished, is running or was killed."""
+    settings = read_settings(folder)
+    text = (folder / METRICS).read_text() if (folder / METRICS).exists() else ""
+    rows: dict[str, list[Row]] = defaultdict(list)
+    for line in text.split("\n")[:-1]:  # whatever follows the last newline is still being written
+        row = json.loads(line)
+        rows[row.pop("kind")].append(row)
+    return Run(
+        folder=folder,
+        settings=settings,
+        episodes=rows["episode"],
+        progress=rows["progress"],
+        evaluations=rows["evaluation"],
+        selections=rows["selection"],
+        syncs=rows["sync"],
+        holds=rows["hold"],
+        teacher_ladder=rows["teacher_snapshot"],
+        ladder=rows["snapshot"],
+        end=rows["end"][0] if rows["end"] else None,
+    )
+
+
+def teacher_level(ladder: Sequence[Row]) -> float:
+    """The score 80% of the way from a teacher's weakest snapshot to its best."""
+    scores: list[float] = [snapshot["score"] for snapshot in ladder]
+    return min(scores) + 0.8 * (max(scores) - min(scores))
+
+
+def first_to_reach(rows: Sequence[Row], level: float) -> Row | None:
+    """The first evaluation or progress row whose score is at least `level`."""
+    return next((row for row in rows if row["score"] is not None and row["score"] >= level), None)
