@@ -24,6 +24,7 @@ class Identity:
     id: str
     family: Family
     sticky_actions: float = 0.0
+    has_time_limit: bool = False
 
 
 @cache
@@ -37,9 +38,10 @@ def identify(name: str) -> Identity:
                 f"{name} has the actions {env.action_space}, and Q-learning needs a Discrete space. "
                 "To record or teach another kind of agent, use the SDK."
             )
-        space = env.observation_space
+        space, limited = env.observation_space, bool(env.spec and env.spec.max_episode_steps)
     families = {family_of(part) for part in (space.values() if isinstance(space, spaces.Dict) else [space])}
-    return Identity(name, "pixels" if "pixels" in families else "grid" if "grid" in families else "vector")
+    family: Family = "pixels" if "pixels" in families else "grid" if "grid" in families else "vector"
+    return Identity(name, family, has_time_limit=limited)
 
 
 def _atari(name: str) -> Identity | None:

@@ -9,6 +9,8 @@ from zpdrl.errors import InvalidArgumentError, did_you_mean
 from zpdrl.learner import presets
 from zpdrl.learner.catalogue import identify
 from zpdrl.learner.schedule import Schedule
+from zpdrl.learner.strategies import load_strategy
+from zpdrl.teaching.sync import SyncRule
 
 
 @dataclass(frozen=True)
@@ -173,6 +175,8 @@ def _number(key: str, text: str, kind: type) -> float:
 
 
 def _check_together(settings: Settings) -> None:
+    SyncRule.parse(settings.sync)
+    load_strategy(settings.strategy)
     Schedule.parse("epsilon", settings.epsilon, settings.steps)
     Schedule.parse("priority_beta", settings.priority_beta, settings.steps)
     if settings.v_min >= settings.v_max:

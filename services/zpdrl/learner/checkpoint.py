@@ -1,0 +1,80 @@
+"""A run's checkpoint: one safetensors file, replaced atomically. Loading one runs no code."""
+
+import json
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from zpdrl.errors import DataLossError, FailedPreconditionError, NotFoundError, ResourceExhaustedError
+
+FORMAT = "1"
+
+Sections = dict[str, dict[str, Tensor]]
+
+
+@dataclass
+class Position:
+    """How far a run has come."""
+
+    step: int = 0
+    updates: int = 0
+    seconds: float = 0.0
+    evaluated_at: int = 0
+    events_written: int = 0
+    metrics_bytes: int = 0
+    recent_scores: list[float] = field(default_factory=list)
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """After a crash at any moment, `path` holds either its old bytes or all the new ones."""
+    partial = path.with_suffix(".partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise ResourceExhaustedError(f"Can't write {path}: {error.strerror}. Put that right, then resume.") from error
+    partial.replace(path)
+
+
+def save_checkpoint(path: Path, position: Position, sections: Sections) -> None:
+    tensors = {f"{section}/{name}": tensor for section, named in sections.items() for name, tensor in named.items()}
+    write_atomically(path, save(tensors, {"format": FORMAT, "position": json.dumps(asdict(position))}))
+
+
+def load_checkpoint(path: Path, only: Collection[str] | None = None) -> tuple[Position, Sections]:
+    if not path.is_file():
+        raise NotFoundError(f"There is no checkpoint {path}.")
+    sections: Sections = {}
+    try:
+        with safe_open(path, "pt") as file:  # type: ignore[no-untyped-call, unused-ignore]
+            metadata = file.metadata() or {}
+            if metadata.get("format") != FORMAT:
+                raise FailedPreconditionError(
+                    f"{path} has format {metadata.get('format')}, and this zpdrl reads {FORMAT}. Upgrade zpdrl."
+                )
+            for key in file.keys():  # noqa: SIM118 (not a mapping)
+                section, _, name = key.partition("/")
+                if only is None or section in only:
+                    sections.setdefault(section, {})[name] = file.get_tensor(key)
+    except SafetensorError as error:
+        raise DataLossError(f"{path} is damaged ({error}). Restore a copy of it, or start a new run.") from error
+    return Position(**json.loads(metadata["position"])), sections
+
+
+def as_tensors(state: Mapping[str, bytes]) -> dict[str, Tensor]:
+    """A lesson's or a recorder's state as a section."""
+    return {name: torch.from_numpy(np.frombuffer(blob, np.uint8).copy()) for name, blob in state.items()}
+
+
+def as_bytes(section: Mapping[str, Tensor] | None) -> dict[str, bytes] | None:
+    return None if section is None else {name: tensor.numpy().tobytes() for name, tensor in section.items()}

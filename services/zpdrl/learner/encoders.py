@@ -1,0 +1,98 @@
+"""From one part of an observation, as the environment gives it, to a row of features."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+from torch.nn import functional
+
+from zpdrl.learner.catalogue import family_of
+
+# Filters, kernel, stride, and the padding that keeps the output at input / stride.
+_CONVOLUTIONS = {
+    "pixels": [(32, 8, 4, 2), (64, 4, 2, 2), (64, 3, 1, 1)],
+    "grid": [(16, 3, 1, 1)],
+}
+
+
+def _scale(space: spaces.Space[Any]) -> float:
+    """Bytes count as fractions of their bound. Everything else is used as it comes."""
+    return 1 / max(int(space.high.max()), 1) if isinstance(space, spaces.Box) and space.dtype == np.uint8 else 1.0
+
+
+def channels_last(x: Tensor) -> Tensor:
+    """`x.contiguous(memory_format=torch.channels_last)`, through a vectorised kernel that is 5 times as fast."""
+    if x.is_contiguous(memory_format=torch.channels_last):
+        return x
+    rows, channels, height, width = x.shape
+    # Shuffling the channels of a one-pixel picture in `channels` groups is a matrix transpose.
+    shuffled = functional.channel_shuffle(x.reshape(rows, 1, 1, -1).permute(0, 3, 1, 2), channels)
+    return shuffled.view(rows, height, width, channels).permute(0, 3, 1, 2)
+
+
+class Numbers(nn.Module):
+    def __init__(self, space: spaces.Space[Any]) -> None:
+        super().__init__()
+        self.size = math.prod(space.shape or ())
+        self.scale = _scale(space)
+
+    def forward(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        x = x.reshape(-1, self.size).to(dtype)
+        return x if self.scale == 1 else x * self.scale
+
+
+class OneHot(nn.Module):
+    shift: Tensor
+
+    def __init__(self, counts: Any, starts: Any) -> None:
+        super().__init__()
+        counts = np.ravel(counts).astype(np.int64)
+        self.size = int(counts.sum())
+        self.register_buffer("shift", torch.as_tensor(counts.cumsum() - counts - np.ravel(starts)), persistent=False)
+
+    def forward(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        ones = x.reshape(len(x), -1).long() + self.shift
+        return x.new_zeros((len(x), self.size), dtype=dtype).scatter_(1, ones, 1)
+
+
+class Picture(nn.Module):
+    """Convolutions over a picture with its channels first, last or absent, or over a stack of such pictures."""
+
+    def __init__(self, space: spaces.Box, padded: bool) -> None:
+        super().__init__()
+        shape = space.shape
+        # Height and width are the neighbouring axes with the largest area; all the others are channels.
+        height = max(range(len(shape) - 1), key=lambda axis: shape[axis] * shape[axis + 1])
+        channel_axes = [axis for axis in range(len(shape)) if axis not in (height, height + 1)]
+        self.order = (0, *(axis + 1 for axis in channel_axes), height + 1, height + 2)
+        self.shape = (math.prod(shape[axis] for axis in channel_axes), shape[height], shape[height + 1])
+        self.scale = _scale(space)
+
+        self.layers = nn.ModuleList()
+        channels, *sides = self.shape
+        for filters, kernel, stride, padding in _CONVOLUTIONS[family_of(space)]:
+            self.layers.append(nn.Conv2d(channels, filters, kernel, stride, padding * padded))
+            channels, sides = filters, [(side + 2 * padding * padded - kernel) // stride + 1 for side in sides]
+        self.size = channels * math.prod(sides)
+
+    def forward(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        x = channels_last(x.permute(self.order).reshape(-1, *self.shape)).to(dtype)
+        layer: Any
+        for depth, layer in enumerate(self.layers):
+            # Scaling the first filters is far less work than scaling the pixels, and bytes are exact in bf16.
+            weight = layer.weight * self.scale if depth == 0 else layer.weight
+            x = functional.conv2d(x, weight, layer.bias, layer.stride, layer.padding).relu_()
+        return x.permute(0, 2, 3, 1).flatten(1)  # the order it has in memory, so nothing is copied
+
+
+def encoder_for(space: spaces.Space[Any], padded: bool) -> Numbers | OneHot | Picture:
+    if isinstance(space, spaces.Discrete):
+        return OneHot(space.n, space.start)
+    if isinstance(space, spaces.MultiDiscrete):
+        return OneHot(space.nvec, space.start)
+    if isinstance(space, spaces.Box) and family_of(space) != "vector":
+        return Picture(space, padded)
+    return Numbers(space)

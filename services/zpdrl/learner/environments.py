@@ -1,0 +1,83 @@
+"""The vector environment of a run. Lanes reset in the step that ends them, so every step is a real transition."""
+
+from functools import partial
+from typing import Any
+
+import ale_py
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
+from numpy.typing import NDArray
+
+from zpdrl.learner.catalogue import identify, make_single
+from zpdrl.learner.machine import threads_for
+from zpdrl.learner.settings import Settings
+
+Lanes = VectorEnv[Any, Any, Any]
+Info = dict[str, Any]
+
+FRAME_SKIP = 4
+
+
+def make_lanes(settings: Settings, lanes: int) -> Lanes:
+    if identify(settings.env).family != "atari":
+        make = partial(make_single, settings.env, settings.max_episode_steps)
+        return SyncVectorEnv([make] * lanes, autoreset_mode=AutoresetMode.SAME_STEP)
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    limit: Info = {"max_num_frames_per_episode": FRAME_SKIP * settings.max_episode_steps}
+    emulator = gym.make_vec(
+        settings.env,
+        lanes,
+        autoreset_mode=AutoresetMode.SAME_STEP,
+        num_threads=min(lanes, threads_for(settings)),
+        frameskip=FRAME_SKIP,
+        repeat_action_probability=settings.sticky_actions,
+        noop_max=settings.noop_max,
+        use_fire_reset=settings.fire_reset,
+        reward_clipping=False,  # ALE's own clipping and life terminals lose the game's score
+        **(limit if settings.max_episode_steps else {}),
+    )
+    return AtariRules(emulator, settings)
+
+
+def start(env: Lanes, rng: np.random.Generator) -> Any:
+    """Reset every lane. Lanes take consecutive seeds, so runs with neighbouring seeds can't pass their own."""
+    return env.reset(seed=int(rng.integers(2**30)))[0]
+
+
+class AtariRules(VectorWrapper):
+    """Clips rewards and ends an episode with each life, if asked, and reports the whole game's score in `info`."""
+
+    def __init__(self, emulator: Lanes, settings: Settings) -> None:
+        super().__init__(emulator)
+        # Not left to `metadata`, which every vector environment of the process shares.
+        self.autoreset_mode = AutoresetMode.SAME_STEP
+        self.zpdrl_preprocessing = {
+            "reward": "clipped" if settings.clip_rewards else "raw",
+            "life_terminal": str(settings.life_terminal).lower(),
+            "frame_skip": str(FRAME_SKIP),
+            "sticky_actions": f"{settings.sticky_actions:g}",
+        }
+        self._settings = settings
+        self._scores = np.zeros(self.num_envs)
+        self._lives = np.zeros(self.num_envs, np.int32)
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
+        obs, info = self.env.reset(seed=seed, options=options)
+        self._scores[:], self._lives = 0, info["lives"]
+        return obs, info
+
+    def step(self, actions: NDArray[np.int64]) -> tuple[Any, Any, Any, Any, Info]:
+        obs, reward, terminated, truncated, info = self.env.step(actions)
+        self._scores += reward
+        over = terminated | truncated
+        if over.any():
+            info |= {"episode": {"r": self._scores.copy()}, "_episode": over}
+            self._scores[over] = 0
+        if self._settings.life_terminal and (died := (info["lives"] < self._lives) & ~over).any():
+            # The game goes on from the same frames, so they both end this episode and start the next.
+            info.setdefault("final_obs", np.zeros_like(obs))[died] = obs[died]
+            terminated = terminated | died
+        self._lives = info["lives"]
+        reward = np.sign(reward) if self._settings.clip_rewards else reward
+        return obs, reward.astype(np.float32), terminated, truncated, info

@@ -1,0 +1,45 @@
+"""The losses, as pure functions with one value per row. `discount` stands for both gamma and termination."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def at(values: Tensor, action: Tensor) -> Tensor:
+    """Each row's value, or distribution over atoms, for its action."""
+    if values.ndim == 3:
+        return values.take_along_dim(action.view(-1, 1, 1), 1).squeeze(1)
+    return values.gather(1, action.unsqueeze(1)).squeeze(1)
+
+
+def q_learning(q: Tensor, next_q: Tensor, reward: Tensor, discount: Tensor, huber: bool) -> tuple[Tensor, Tensor]:
+    """The squared or Huber loss of the TD error, and the error's size."""
+    target = torch.addcmul(reward, discount, next_q)
+    loss = functional.huber_loss if huber else functional.mse_loss
+    return loss(q, target, reduction="none"), (target - q.detach()).abs_()
+
+
+def categorical_projection(probabilities: Tensor, support: Tensor, reward: Tensor, discount: Tensor) -> Tensor:
+    """The distribution of reward + discount * Z, with each atom's mass split between its two neighbours."""
+    last = len(support) - 1
+    moved = torch.addcmul(reward.unsqueeze(1), discount.unsqueeze(1), support)
+    position = ((moved - support[0]) * (last / (support[-1] - support[0]))).clamp_(0, last)
+    below = position.floor().clamp_(max=last - 1)
+    upper_mass = probabilities * (position - below)
+    projected = torch.zeros_like(probabilities).scatter_add_(1, below.long(), probabilities - upper_mass)
+    return projected.scatter_add_(1, below.long() + 1, upper_mass)
+
+
+def categorical_q_learning(
+    logits: Tensor, next_logits: Tensor, support: Tensor, reward: Tensor, discount: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The cross-entropy against the projected target distribution, which also serves as the error's size."""
+    target = categorical_projection(next_logits.softmax(1), support, reward, discount)
+    loss = functional.cross_entropy(logits, target, reduction="none")
+    return loss, loss.detach()
+
+
+def large_margin(q_values: Tensor, action: Tensor, is_teacher: Tensor, margin: float) -> Tensor:
+    """How far the teacher's action is from leading all others by `margin`. Zero on student rows."""
+    margins = torch.full_like(q_values, margin).scatter_(1, action.unsqueeze(1), 0.0)
+    return ((q_values + margins).max(1).values - at(q_values, action)) * is_teacher

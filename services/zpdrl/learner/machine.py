@@ -1,0 +1,61 @@
+"""The device, precision and threads of a run."""
+
+import ctypes
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
+from zpdrl.learner.catalogue import identify
+from zpdrl.learner.settings import Settings
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+
+
+def device_for(settings: Settings) -> torch.device:
+    if settings.device == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    kind, _, index = settings.device.partition(":")
+    if kind not in ("cpu", "cuda") or not (index or "0").isdecimal():
+        raise InvalidArgumentError(f"device must be auto, cpu, cuda or cuda:N, not {settings.device!r}.")
+    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
+        raise FailedPreconditionError(f"PyTorch finds no GPU {settings.device}. Use --device cpu, or auto.")
+    return torch.device(settings.device)
+
+
+def dtype_for(settings: Settings, device: torch.device) -> torch.dtype:
+    """`auto` is bf16 for a convolutional network on hardware that has it. A small dense network gains nothing."""
+    if settings.precision != "auto":
+        return torch.bfloat16 if settings.precision == "bf16" else torch.float32
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if native and identify(settings.env).family != "vector" else torch.float32
+
+
+def threads_for(settings: Settings) -> int:
+    """A small network is fastest on one thread."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return settings.threads or (min(cores, 8) if identify(settings.env).family in ("pixels", "atari") else 1)
+
+
+@contextmanager
+def tuned_for(settings: Settings) -> Iterator[None]:
+    """Set up the process for many small updates."""
+    if platform.libc_ver()[0] == "glibc":
+        # By default malloc hands freed activations back to the kernel, and the next update faults them in again.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(threads_for(settings))
+    torch.set_flush_denormal(True)  # the moments of dead units decay into denormal numbers, which are slow
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(threads)

@@ -1,0 +1,40 @@
+"""Writes a run's metrics file, and the same numbers as TensorBoard events."""
+
+import json
+import os
+from pathlib import Path
+
+from torch.utils.tensorboard import SummaryWriter
+
+from zpdrl.errors import DataLossError
+from zpdrl.learner.runs import METRICS, TENSORBOARD, Row
+
+_CHARTED = ("episode", "progress", "evaluation")
+
+
+class Metrics:
+    def __init__(self, folder: Path, keep_bytes: int, step: int) -> None:
+        """Open the files, and drop whatever was written after the checkpoint at `step`."""
+        self._file = (folder / METRICS).open("ab")
+        if self._file.tell() < keep_bytes:
+            self._file.close()
+            raise DataLossError(f"{folder / METRICS} is shorter than at the checkpoint. Restore it, or start anew.")
+        self._file.truncate(keep_bytes)
+        self._board = SummaryWriter(folder / TENSORBOARD, purge_step=step + 1, flush_secs=10)  # type: ignore[no-untyped-call, unused-ignore]
+
+    def write(self, kind: str, row: Row) -> None:
+        self._file.write(json.dumps({"kind": kind} | row).encode() + b"\n")
+        self._file.flush()
+        if kind in _CHARTED:
+            for name, value in row.items():
+                if isinstance(value, float) and name != "seconds":
+                    self._board.add_scalar(f"{kind}/{name}", value, row["step"])  # type: ignore[no-untyped-call, unused-ignore]
+
+    def make_durable(self) -> int:
+        """Put the rows so far on disk, and return their size."""
+        os.fsync(self._file.fileno())
+        return os.fstat(self._file.fileno()).st_size
+
+    def close(self) -> None:
+        self._file.close()
+        self._board.close()  # type: ignore[no-untyped-call, unused-ignore]
