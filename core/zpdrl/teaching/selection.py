@@ -43,6 +43,11 @@ class Strategy:
         return f"ahead:{self.ahead}" if self.name == "ahead" else self.name
 
 
+def level(scores: Sequence[float], own_score: float, episodes: int, min_episodes: int) -> float:
+    """The score that selection goes by: the first snapshot's, until enough episodes have ended to rule out luck."""
+    return scores[0] if scores and episodes < min_episodes else own_score
+
+
 def closest(scores: Sequence[float], reward: float) -> int:
     """Index of the snapshot on a par with the student. A tie goes to the earlier one."""
     return min(range(len(scores)), key=lambda i: abs(scores[i] - reward))

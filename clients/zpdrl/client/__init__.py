@@ -1,0 +1,37 @@
+"""The Python SDK. Start with `connect`."""
+
+from typing import TYPE_CHECKING, Any
+
+from zpdrl.client.lesson import Lesson
+from zpdrl.client.recorder import Recorder
+from zpdrl.client.registry import Registry, connect
+from zpdrl.client.views import Episode, Event, LessonSummary, Recording, Selection, Snapshot, Steps
+from zpdrl.experience.batch import Batch
+
+if TYPE_CHECKING:
+    from zpdrl.client.wrappers import record
+
+__all__ = [
+    "Batch",
+    "Episode",
+    "Event",
+    "Lesson",
+    "LessonSummary",
+    "Recorder",
+    "Recording",
+    "Registry",
+    "Selection",
+    "Snapshot",
+    "Steps",
+    "connect",
+    "record",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # On demand, because queries have no need of Gymnasium and it is slow to import.
+    if name == "record":
+        from zpdrl.client.wrappers import record
+
+        return record
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,174 @@
+"""Describes a Gymnasium environment: its game, spaces and what its wrappers do."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
+from zpdrl.experience.layout import Layout
+from zpdrl.v1.experience_pb2 import Environment, Field
+
+_REWARD_WRAPPERS = {"RewardWrapper", "VectorRewardWrapper", "NormalizeReward"}
+_LOST_SCORE = (
+    "The environment has lost the game's score: {cause}. Put RecordEpisodeStatistics below the wrappers that change "
+    "rewards or end an episode at each life, and pass `info` to observe()."
+)
+
+
+@dataclass(frozen=True)
+class Description:
+    layout: Layout
+    # None for a single environment; otherwise "NextStep", "SameStep" or "Disabled".
+    autoreset: str | None
+    # Whether learning rewards or terminals differ from the game's, so that only `info` knows the score.
+    altered: bool
+    # The key in `info` of the episode statistics, if a wrapper keeps them.
+    statistics: str | None
+
+
+@dataclass
+class _Findings:
+    preprocessing: dict[str, str] = field(default_factory=lambda: {"reward": "raw", "life_terminal": "false"})
+    statistics: str | None = None
+    lost: str | None = None
+
+    @property
+    def altered(self) -> bool:
+        return (self.preprocessing["reward"], self.preprocessing["life_terminal"]) != ("raw", "false")
+
+
+def describe(env: Any, declared: Mapping[str, object] | None = None) -> Description:
+    vector = hasattr(env, "single_observation_space")
+    if not vector and not (hasattr(env, "observation_space") and hasattr(env, "action_space")):
+        raise InvalidArgumentError(
+            f"{env!r:.100} is not an environment. Pass what gymnasium.make or make_vec returned."
+        )
+    layers = _layers(env)
+    findings = _Findings()
+    for layer in layers:
+        _inspect(layer, findings)
+        _declare(getattr(layer, "zpdrl_preprocessing", None), findings)
+    _declare(declared, findings)
+    if findings.lost:
+        raise FailedPreconditionError(findings.lost)
+    if findings.altered and not findings.statistics:
+        cause = "rewards are {reward}, and life_terminal is {life_terminal}".format_map(findings.preprocessing)
+        raise FailedPreconditionError(_LOST_SCORE.format(cause=cause))
+
+    spec = getattr(layers[0], "spec", None)
+    game = (spec.kwargs.get("game") if spec and "ale_py" in str(spec.entry_point) else None) or getattr(
+        spec, "name", ""
+    )
+    environment = Environment(
+        id=getattr(spec, "id", ""),
+        game=re.sub(r"[\W_]", "", str(game).lower()),
+        observation=_fields(env.single_observation_space if vector else env.observation_space),
+        action=_fields(env.single_action_space if vector else env.action_space),
+        preprocessing=findings.preprocessing,
+        lanes=env.num_envs if vector else 1,
+    )
+    return Description(
+        Layout(environment), _autoreset(layers) if vector else None, findings.altered, findings.statistics
+    )
+
+
+def _layers(env: Any) -> list[Any]:
+    """The environment and its wrappers, innermost first. One lane stands for all of a vector environment's."""
+    if hasattr(env, "env") and getattr(env, "unwrapped", env) is not env:
+        return [*_layers(env.env), env]
+    if hasattr(env, "envs"):
+        return [*_layers(env.envs[0]), env]
+    if hasattr(env, "env_fns"):  # The lanes are in other processes.
+        lane = env.env_fns[0]()
+        lane.close()
+        return [*_layers(lane), env]
+    return [env]
+
+
+def _autoreset(layers: list[Any]) -> str:
+    # The attribute first, because vector environments share one metadata dict.
+    modes = [getattr(layer, "autoreset_mode", None) for layer in reversed(layers)]
+    mode = next(filter(None, modes), None) or layers[-1].metadata.get("autoreset_mode", "NextStep")
+    return str(getattr(mode, "value", mode))
+
+
+def _inspect(layer: Any, findings: _Findings) -> None:
+    """Notes what one layer does. Classes go by name, so that Stable-Baselines3's and CleanRL's need no import."""
+    kinds = {kind.__name__ for kind in type(layer).__mro__}
+    found, name = findings.preprocessing, type(layer).__name__
+    if kinds & {"RecordEpisodeStatistics", "Monitor"}:
+        findings.statistics = getattr(layer, "_stats_key", "episode")
+        if findings.altered:
+            findings.lost = _LOST_SCORE.format(cause=f"{name} sees the learning rewards and terminals")
+    elif kinds & _REWARD_WRAPPERS:
+        limits = getattr(layer, "_saved_kwargs", None) or getattr(layer, "kwargs", {})
+        low, high = limits.get("min_reward", -1), limits.get("max_reward", 1)
+        change = name if "Clip" not in name else "clipped" if (low, high) == (-1, 1) else f"clipped to {low}..{high}"
+        found["reward"] = change if found["reward"] == "raw" else f"{found['reward']}, {change}"
+    elif "EpisodicLifeEnv" in kinds:
+        found["life_terminal"] = "true"
+    elif kinds & {"StickyAction", "StickyActionEnv"}:
+        chance = getattr(layer, "repeat_action_probability", None) or getattr(layer, "action_repeat_probability", 0)
+        found["sticky_actions"] = f"{chance:g}"
+    elif kinds & {"AtariPreprocessing", "MaxAndSkipEnv", "MaxAndSkipObservation"}:
+        skip = getattr(layer, "frame_skip", None) or layer._skip
+        below = found.get("frame_skip", "1")
+        found["frame_skip"] = str(int(below) * skip) if below.isdigit() else f"{below} x {skip}"
+        if getattr(layer, "terminal_on_life_loss", False):
+            findings.lost = _LOST_SCORE.format(cause="with terminal_on_life_loss, a reset restarts the whole game")
+    elif "AtariEnv" in kinds:
+        found["frame_skip"] = str(layer._frameskip)
+        found["sticky_actions"] = f"{layer.ale.getFloat('repeat_action_probability'):g}"
+    elif "AtariVectorEnv" in kinds:
+        # It does not show its settings, so they are known only where make_vec noted them.
+        given = layer.spec.kwargs if layer.spec else {}
+        found["frame_skip"] = str(given.get("frameskip", 4))
+        found["sticky_actions"] = f"{given.get('repeat_action_probability', 0):g}"
+        if given.get("reward_clipping", True) or given.get("episodic_life") or given.get("life_loss_info"):
+            findings.lost = (
+                "ALE's vector environment loses the game's score unless reward_clipping, episodic_life and "
+                "life_loss_info are off. Make it with gymnasium.make_vec(..., reward_clipping=False), and clip in a "
+                "wrapper above RecordEpisodeStatistics. If they are off, pass preprocessing={'reward': 'raw'}."
+            )
+
+
+def _declare(declared: Mapping[str, object] | None, findings: _Findings) -> None:
+    """Takes the word of a wrapper or a caller over what was found below."""
+    if declared:
+        findings.preprocessing |= {key: str(value).lower() for key, value in declared.items()}
+        if declared.keys() & {"reward", "life_terminal"}:
+            findings.lost = None
+            findings.statistics = findings.statistics or ("episode" if findings.altered else None)
+
+
+def _fields(space: Any, path: tuple[str, ...] = ()) -> Iterator[Field]:
+    from gymnasium import spaces
+
+    low: Any
+    high: Any
+    if isinstance(space, spaces.Dict) and all(isinstance(key, str) for key in space.spaces):
+        for key in sorted(space.spaces):
+            yield from _fields(space[key], (*path, key))
+        return
+    if isinstance(space, spaces.Box):
+        low, high = space.low, space.high
+    elif isinstance(space, spaces.Discrete):
+        low, high = space.start, int(space.start) + int(space.n) - 1
+    elif isinstance(space, spaces.MultiDiscrete):
+        low, high = space.start, space.start + (space.nvec - 1)
+    elif isinstance(space, spaces.MultiBinary):
+        low, high = 0, 1
+    else:
+        raise InvalidArgumentError(
+            f"The space {space!r:.200} is not supported. Use Box, Discrete, MultiDiscrete, MultiBinary or a Dict of "
+            "those with text keys, for example through gymnasium.wrappers.FlattenObservation."
+        )
+    yield Field(path=path, dtype=str(space.dtype), shape=space.shape, low=_bounds(low), high=_bounds(high))
+
+
+def _bounds(bound: Any) -> list[float]:
+    values = np.ravel(bound).astype(float)
+    return list(values[:1] if (values == values[:1]).all() else values)

@@ -1,0 +1,240 @@
+"""Makes any off-policy learner a student."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from zpdrl.client import state
+from zpdrl.client.environments import Description
+from zpdrl.client.feeds import Feed, HostedFeed, LocalFeed
+from zpdrl.client.memory import TeacherCache
+from zpdrl.client.observer import Info, Observer
+from zpdrl.client.prefetch import Prefetcher
+from zpdrl.client.reporter import Reporter, StrategyFunction
+from zpdrl.client.rpc import Rpc
+from zpdrl.client.views import Episode, Event, Selection
+from zpdrl.errors import FailedPreconditionError, InvalidArgumentError, ZpdrlError
+from zpdrl.experience.batch import Batch
+from zpdrl.experience.checks import MAX_STEPS_A_CALL, check_rewards
+from zpdrl.v1 import resources_pb2
+from zpdrl.v1 import teaching_pb2 as pb
+from zpdrl.v1.registry_pb2 import GetRecordingRequest, GetRecordingResponse
+
+# Batches drawn ahead are dropped once the replay has grown by this part of itself.
+_STALE_FRACTION = 16
+# Far from the blended batches' cursor, so that the two draw different rows.
+_FIRST_TEACHER_BATCH = 1 << 62
+
+
+@dataclass(frozen=True)
+class LearnerOptions:
+    """The settings of a lesson that concern the learner's side alone."""
+
+    strategy: StrategyFunction | None
+    report_every: int
+    priority_exponent: float
+    memory_limit: int | None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.report_every, int) or not 0 < self.report_every <= MAX_STEPS_A_CALL:
+            raise InvalidArgumentError(f"report_every is {self.report_every}. Use 1 to {MAX_STEPS_A_CALL:,} steps.")
+        if not 0 <= self.priority_exponent <= 1:
+            raise InvalidArgumentError(f"priority_exponent is {self.priority_exponent}. Use a value from 0 to 1.")
+
+
+def history(rpc: Rpc, request: pb.ListEventsRequest) -> list[Event]:
+    return [Event.of(event) for reply in rpc.collect(pb.ListEventsResponse, request) for event in reply.events]
+
+
+class Lesson:
+    """Made by `Registry.lesson`. For use from one thread."""
+
+    def __init__(
+        self,
+        rpc: Rpc,
+        lesson: resources_pb2.Lesson,
+        description: Description,
+        options: LearnerOptions,
+        arguments: Mapping[str, Any],
+        saved: Mapping[str, bytes] | None = None,
+    ) -> None:
+        self.id, self._rpc, self._arguments = lesson.id, rpc, arguments
+        self._settings, layout = lesson.settings, description.layout
+        self._observer = Observer(description)
+        teacher = None
+        if lesson.teacher_id:
+            teacher = rpc.call(GetRecordingResponse, GetRecordingRequest(recording=lesson.teacher_id)).recording
+        self._has_teacher = teacher is not None
+        ladder = [snapshot.score for snapshot in teacher.snapshots] if teacher else []
+        self._reporter = Reporter(rpc, lesson, options.report_every, ladder, options.strategy)
+        self._feed: Feed
+        if lesson.replay_id:
+            self._feed = HostedFeed(rpc, lesson, layout)
+        else:
+            cache = TeacherCache(rpc, teacher, lesson.settings.n_step, options.memory_limit) if teacher else None
+            self._feed = LocalFeed(lesson, layout, self._reporter, cache, options.priority_exponent, saved or {})
+        self._blended = Prefetcher(layout, partial(self._feed.draw, False), pb.Cursor())
+        self._taught = Prefetcher(layout, partial(self._feed.draw, True), pb.Cursor(batches=_FIRST_TEACHER_BATCH))
+        self._prefetchers = {"blended": self._blended, "taught": self._taught}
+        self._lane_steps = [0] * layout.lanes
+        self._has_row = self._closed = False
+        self._fresh_at = 0
+        if saved:
+            header = state.header_of("lesson", saved)
+            self._reporter.restore(saved["unreported"])
+            self._reporter.sync_pending, self._has_row, self._fresh_at = header["flags"]
+            for name, prefetcher in self._prefetchers.items():
+                prefetcher.restore(header[name], saved[name])
+
+    @property
+    def steps(self) -> int:
+        return self._reporter.steps
+
+    @property
+    def score(self) -> float | None:
+        """The mean of the student's last episodes, as of the last report."""
+        return self._reporter.score
+
+    @property
+    def share(self) -> float:
+        return self._reporter.share
+
+    @property
+    def selection(self) -> Selection | None:
+        return Selection.of(self._reporter.selection) if self._reporter.selection.snapshots else None
+
+    @property
+    def ready(self) -> bool:
+        """Whether `sample` has something to draw from."""
+        return self._has_teacher or self._has_row
+
+    def observe(
+        self, obs: Any, action: Any, reward: Any, next_obs: Any, terminated: Any, truncated: Any, info: Info = None
+    ) -> list[Episode]:
+        """Stores and reports what one call of `env.step` took and returned. Returns the episodes that ended."""
+        self._check_open()
+        found = self._observer.observe(obs, action, reward, next_obs, terminated, truncated, info)
+        ended = []
+        for step, score in found:
+            if score is not None:
+                ended.append(Episode(self._reporter.steps, score))
+            self._reporter.add(step.reward, score)
+            if not self._has_row:
+                self._lane_steps[step.lane] += 1
+                self._has_row = (
+                    step.terminated or step.truncated or self._lane_steps[step.lane] >= self._settings.n_step
+                )
+        self._feed.add([step for step, _ in found])
+        self._report_if_due()
+        return ended
+
+    def restart(self, lanes: Iterable[int] | None = None) -> None:
+        """Says that the environment was reset. Needed only if its first observation may equal the last one."""
+        self._observer.restart(lanes)
+
+    def report(self, rewards: Any, scores: Any = ()) -> None:
+        """For a learner with a buffer of its own: its new steps' rewards, and the scores of episodes that ended."""
+        self._check_open()
+        rewards, scores = (
+            _numbers(name, values).tolist() for name, values in (("rewards", rewards), ("scores", scores))
+        )
+        check_rewards(rewards)
+        check_rewards(scores, "score")
+        if len(scores) > len(rewards):
+            raise InvalidArgumentError(
+                f"Got {len(scores)} scores for {len(rewards)} steps. Pass each with its last step."
+            )
+        for reward, score in zip(rewards, [None] * (len(rewards) - len(scores)) + scores, strict=True):
+            self._reporter.add(reward, score)
+        self._report_if_due()
+
+    def sample(self, batch_size: int, beta: float = 0.5) -> Batch:
+        """A blended batch. `beta` is the exponent of the importance weights, once priorities are in use."""
+        grown = self._reporter.steps - self._fresh_at
+        if grown * _STALE_FRACTION > min(self._fresh_at, self._settings.capacity):
+            self._drop_prefetched()
+        return self._take(self._blended, batch_size, beta)
+
+    def samples(self, batch_size: int, count: int) -> list[Batch]:
+        return [self.sample(batch_size) for _ in range(count)]
+
+    def teacher_batch(self, batch_size: int, beta: float = 0.5) -> Batch:
+        """Rows of the selected snapshots alone. `share` says how many of a batch they should be."""
+        if not self._has_teacher:
+            raise FailedPreconditionError("The lesson has no teacher to draw from. Open it with one.")
+        return self._take(self._taught, batch_size, beta)
+
+    def update_priorities(self, keys: Any, values: Any) -> None:
+        """Gives rows of earlier batches their priorities, such as absolute TD errors. The first call turns them on."""
+        self._feed.update_priorities(np.asarray(keys), _numbers("priorities", values))
+        self._drop_prefetched()
+
+    def should_sync(self) -> bool:
+        """Whether to copy the online network to the target now. True from a sync decision until it is read."""
+        pending, self._reporter.sync_pending = self._reporter.sync_pending, False
+        return pending
+
+    def history(self) -> list[Event]:
+        """The selections and sync decisions so far."""
+        return history(self._rpc, pb.ListEventsRequest(lesson=self.id))
+
+    def state_dict(self) -> state.State:
+        """What `Registry.lesson(..., resume=)` needs, with the local replay, compressed. It leaves the run as it is."""
+        parts = {"unreported": self._reporter.save(), **self._feed.save()}
+        request = pb.CheckpointLessonRequest(lesson=self.id, epoch=self._reporter.epoch)
+        parts["checkpoint"] = self._rpc.call(pb.CheckpointLessonResponse, request).checkpoint.SerializeToString()
+        header = {"arguments": self._arguments, "flags": [self._reporter.sync_pending, self._has_row, self._fresh_at]}
+        for name, prefetcher in self._prefetchers.items():
+            header[name], parts[name] = prefetcher.save()
+        return state.dump("lesson", header, parts)
+
+    def close(self) -> None:
+        """Sends the last steps. The lesson stays in the registry, and can be resumed."""
+        if not self._closed:
+            self._drop_prefetched()
+            self._feed.flush()
+            self._reporter.send()
+            self._rpc.call(pb.CloseLessonResponse, pb.CloseLessonRequest(lesson=self.id, epoch=self._reporter.epoch))
+            self._closed = True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        try:
+            self.close()
+        except ZpdrlError:
+            if not kind:  # Otherwise the first error is the one to show.
+                raise
+
+    def _take(self, prefetcher: Prefetcher, batch_size: int, beta: float) -> Batch:
+        self._check_open()
+        if not 0 <= beta <= 1:
+            raise InvalidArgumentError(f"beta is {beta}. Use a value from 0 to 1.")
+        batch = self._rpc.retrying(lambda: prefetcher.take(batch_size))
+        self._feed.weigh(batch, beta)
+        return batch
+
+    def _report_if_due(self) -> None:
+        if self._reporter.due:
+            self._drop_prefetched()
+            self._reporter.send()
+
+    def _drop_prefetched(self) -> None:
+        self._fresh_at = self._reporter.steps
+        for prefetcher in self._prefetchers.values():
+            prefetcher.drop()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise FailedPreconditionError("The lesson is closed. Open another, or resume this one from its state.")
+
+
+def _numbers(name: str, values: Any) -> np.ndarray:
+    try:
+        return np.ravel(np.asarray(values, float))
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InvalidArgumentError(f"The {name} are not numbers ({error}). Pass a list or a NumPy array.") from None

@@ -1,0 +1,137 @@
+"""Recordings held in the learner's memory, with their frames still compressed."""
+
+import io
+import os
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from google.protobuf import proto
+
+from zpdrl.client.rpc import Rpc
+from zpdrl.errors import ResourceExhaustedError
+from zpdrl.experience.layout import Layout
+from zpdrl.experience.packer import Packer
+from zpdrl.experience.rows import Source
+from zpdrl.experience.table import StepTable
+from zpdrl.v1.experience_pb2 import Chunk
+from zpdrl.v1.registry_pb2 import ReadChunksRequest, ReadChunksResponse
+from zpdrl.v1.resources_pb2 import Recording, Selection
+
+
+class _Header(NamedTuple):
+    start: int
+    stop: int
+    dictionary_id: int
+    serialized: bytes
+
+
+class HeldChunks:
+    def __init__(self, table: StepTable) -> None:
+        self.table = table
+        self.frames: dict[int, bytes] = {}
+        self.dictionaries: dict[int, bytes] = {}
+        self.source = Source(table, self.frames.__getitem__, self.dictionaries.__getitem__)
+
+    def add(self, chunk: Chunk) -> None:
+        self.frames[chunk.start] = chunk.frames
+        if dictionary := chunk.dictionary:
+            self.dictionaries[chunk.dictionary_id] = dictionary
+        self.table.add(chunk)
+
+
+class SlidingChunks(HeldChunks):
+    """Consecutive chunks, of which the oldest are let go."""
+
+    def __init__(self, layout: Layout, first: Chunk) -> None:
+        super().__init__(StepTable(layout, first.start, first.first_frame))
+        self._headers: deque[_Header] = deque()
+
+    def add(self, chunk: Chunk) -> None:
+        super().add(chunk)
+        chunk.ClearField("frames")
+        chunk.ClearField("dictionary")
+        self._headers.append(_Header(chunk.start, self.table.stop, chunk.dictionary_id, chunk.SerializeToString()))
+
+    def forget(self, first_sampled: int) -> None:
+        self.table.forget(first_sampled)
+        while self._headers and self._headers[0].stop <= first_sampled - self.table.layout.reach:
+            oldest = self._headers.popleft()
+            del self.frames[oldest.start]
+            if self._headers[0].dictionary_id != oldest.dictionary_id:
+                self.dictionaries.pop(oldest.dictionary_id, None)
+
+    def chunks(self) -> Iterator[Chunk]:
+        unsent = dict(self.dictionaries)
+        for header in self._headers:
+            chunk = Chunk.FromString(header.serialized)
+            chunk.frames, chunk.dictionary = self.frames[header.start], unsent.pop(header.dictionary_id, b"")
+            yield chunk
+
+
+class LocalReplay:
+    """A student's last `capacity` steps."""
+
+    def __init__(self, layout: Layout, capacity: int, saved: bytes = b"") -> None:
+        self._capacity = capacity
+        stream = io.BytesIO(saved)
+        chunks = list(iter(lambda: proto.parse_length_prefixed(Chunk, stream), None))
+        self.held = SlidingChunks(layout, chunks[0] if chunks else Chunk())
+        for chunk in chunks:
+            self.held.add(chunk)
+        frames = chunks[-1].first_frame + len(chunks[-1].frame_sizes) // 4 if chunks else 0
+        self.packer = Packer(layout, self.held.table.stop, frames)
+
+    @property
+    def first(self) -> int:
+        return max(self.held.table.stop - self._capacity, 0)
+
+    def seal(self) -> None:
+        """Makes the pending steps available to sample."""
+        if self.packer.pending:
+            self.held.add(self.packer.flush())
+            self.held.forget(self.first)
+
+    def save(self) -> bytes:
+        self.seal()
+        stream = io.BytesIO()
+        for chunk in self.held.chunks():
+            proto.serialize_length_prefixed(chunk, stream)
+        return stream.getvalue()
+
+
+class TeacherCache:
+    """The selected snapshots of a teacher. Each is fetched once, unless the cache outgrows its limit."""
+
+    def __init__(self, rpc: Rpc, teacher: Recording, n_step: int, memory_limit: int | None) -> None:
+        self._rpc, self._teacher, self._n_step = rpc, teacher, n_step
+        self._limit = memory_limit or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+        self._layout = Layout(teacher.environment)
+        index_bytes = StepTable.bytes_for(self._layout, teacher.steps, teacher.frames)
+        self._bytes_a_step = (index_bytes + teacher.stored_bytes) / teacher.steps
+        self._empty()
+
+    def _empty(self) -> None:
+        self.held = HeldChunks(StepTable.of_teacher(self._layout, self._teacher.steps, self._teacher.frames))
+        self._cached_bytes = 0.0
+
+    def _size(self, ranges: list[tuple[int, int]]) -> float:
+        return sum(stop - start for start, stop in ranges) * self._bytes_a_step
+
+    def fetch(self, selection: Selection) -> None:
+        needed = self.held.table.needed([(each.start, each.stop) for each in selection.snapshots], self._n_step)
+        if self._size(needed) > self._limit:
+            raise ResourceExhaustedError(
+                f"The selected snapshots of {self._teacher.name!r} take {self._size(needed) / 1e6:,.1f} MB, and this "
+                f"learner may use {self._limit / 1e6:,.1f} MB for them. Use hosted replay, or raise memory_limit."
+            )
+        if self._cached_bytes + self._size(self.held.table.missing(needed)) > self._limit:
+            self._empty()
+        self._rpc.retrying(lambda: self._read(self.held.table.missing(needed)))
+
+    def _read(self, ranges: list[tuple[int, int]]) -> None:
+        for start, stop in ranges:
+            request = ReadChunksRequest(recording=self._teacher.id, start=start, stop=stop)
+            for reply in self._rpc.stream(ReadChunksResponse, request):
+                self.held.add(reply.chunk)
+                self._cached_bytes += reply.chunk.count * self._bytes_a_step

@@ -1,0 +1,134 @@
+"""Turns what an environment returned into real transitions and the game's scores."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from zpdrl.client.environments import Description
+from zpdrl.errors import InvalidArgumentError
+from zpdrl.experience.checks import check_rewards
+from zpdrl.experience.leaf import Array
+from zpdrl.experience.packer import Step
+
+Info = Mapping[str, Any] | None
+
+
+@dataclass(slots=True)
+class _Lane:
+    next_obs: list[bytes] | None = None
+    done: bool = False
+    total: float = 0.0
+
+
+class Observer:
+    def __init__(self, description: Description) -> None:
+        self._description, self._layout = description, description.layout
+        self._lanes = [_Lane() for _ in range(self._layout.lanes)]
+        self._shape = (self._layout.lanes,) if description.autoreset else ()
+        self._statistics = description.statistics
+        self._last_arrays: list[Array] = []
+
+    def restart(self, lanes: Iterable[int] | None = None) -> None:
+        for lane in range(len(self._lanes)) if lanes is None else lanes:
+            self._lanes[lane] = _Lane()
+
+    def observe(
+        self, obs: Any, action: Any, reward: Any, next_obs: Any, terminated: Any, truncated: Any, info: Info
+    ) -> list[tuple[Step, float | None]]:
+        """Copies of the real transitions, each with a score if it ended a game. A refused call changes nothing."""
+        layout, shape = self._layout, self._shape
+        if info is None and self._description.altered:
+            raise InvalidArgumentError(
+                "This environment's rewards or terminals are not the game's, so its score is in `info`. "
+                "Pass `info` to observe()."
+            )
+        before = [leaf.coerce(obs, shape) for leaf in layout.obs]
+        after = [leaf.coerce(next_obs, shape) for leaf in layout.obs]
+        chosen = [leaf.coerce(action, shape) for leaf in layout.action]
+        for leaf, array in zip(layout.action, chosen, strict=True):
+            leaf.check_action(array)
+        rewards = self._per_lane("reward", reward, float)
+        check_rewards(rewards)
+        ends = zip(
+            self._per_lane("terminated", terminated, bool), self._per_lane("truncated", truncated, bool), strict=True
+        )
+
+        found: list[tuple[Step, float | None]] = []
+        resetting = []
+        for lane, (ended, cut_short) in enumerate(ends):
+            state, done = self._lanes[lane], ended or cut_short
+            seen = self._bytes(before, lane)
+            if seen != state.next_obs:
+                self._check_not_overwritten(before, after)
+            elif state.done and self._description.autoreset == "NextStep":
+                resetting.append(lane)  # A dummy step, which is no transition.
+                continue
+            else:
+                seen = state.next_obs  # The same objects, which later compare at no cost.
+            final = done and self._description.autoreset == "SameStep"
+            result = self._final_obs(info, lane) if final else self._bytes(after, lane)
+            first = state.done or seen is not state.next_obs
+            step = Step(lane, seen, b"".join(self._bytes(chosen, lane)), rewards[lane], result, ended, cut_short, first)
+            found.append((step, self._reported_score(info, lane) if done and info else None))
+        self._last_arrays = after
+        self.restart(resetting)
+        return [(step, self._advance(step, reported, info)) for step, reported in found]
+
+    def _advance(self, step: Step, reported: float | None, info: Info) -> float | None:
+        """Moves a lane on by one step. Returns the game's score if it ended there."""
+        state = self._lanes[step.lane]
+        state.total = step.reward if step.first else state.total + step.reward
+        state.next_obs, state.done = step.next_obs, step.terminated or step.truncated
+        if reported is not None:
+            self._statistics = self._statistics or "episode"
+            return reported
+        # A terminal that the statistics pass over is a lost life.
+        lost_life = step.terminated and self._statistics and info is not None
+        return state.total if state.done and not lost_life and not self._description.altered else None
+
+    def _bytes(self, arrays: list[Array], lane: int) -> list[bytes]:
+        return [array[lane].tobytes() for array in arrays] if self._shape else [array.tobytes() for array in arrays]
+
+    def _per_lane(self, name: str, value: Any, kind: type) -> list[Any]:
+        if type(value) is kind and not self._shape:
+            return [value]
+        array = np.asarray(value)
+        if array.size != len(self._lanes) or array.dtype.kind not in "biuf":
+            raise InvalidArgumentError(
+                f"{name} is {value!r:.100}, but must be one {kind.__name__} for each of the {len(self._lanes)} "
+                "lanes. The order is obs, action, reward, next_obs, terminated, truncated, info."
+            )
+        values: list[Any] = array.astype(kind).ravel().tolist()
+        return values
+
+    def _final_obs(self, info: Info, lane: int) -> list[bytes]:
+        if not info or "final_obs" not in info:
+            raise InvalidArgumentError(
+                "With same-step autoreset, an episode's last observation is in info['final_obs']. "
+                "Pass `info` to observe()."
+            )
+        return [leaf.coerce(info["final_obs"][lane]).tobytes() for leaf in self._layout.obs]
+
+    def _reported_score(self, info: Mapping[str, Any], lane: int) -> float | None:
+        key = self._statistics or "episode"
+        for place in (info, info.get("final_info", {})):
+            statistics = place.get(key)
+            if isinstance(statistics, Mapping) and "r" in statistics and (not self._shape or place[f"_{key}"][lane]):
+                score = float(np.ravel(statistics["r"])[lane])
+                check_rewards([score], "score")
+                return score
+        return None
+
+    def _check_not_overwritten(self, before: list[Array], after: list[Array]) -> None:
+        """Refuses an obs that the environment wrote the next one over. Its first value is gone."""
+        for i, (old, new, last) in enumerate(zip(before, after, self._last_arrays, strict=False)):
+            if old is new is last and any(
+                state.next_obs and state.next_obs[i] != self._bytes([old], lane)[0]
+                for lane, state in enumerate(self._lanes)
+            ):
+                raise InvalidArgumentError(
+                    f"The environment writes each {self._layout.obs[i].label} into the same array, so obs is "
+                    "overwritten before observe() sees it. Copy obs before step(), or use the record() wrapper."
+                )

@@ -1,0 +1,149 @@
+"""Records any agent as a teacher."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any, Self
+
+import numpy as np
+import safetensors.numpy
+
+from zpdrl.client import state
+from zpdrl.client.environments import Description
+from zpdrl.client.observer import Info, Observer
+from zpdrl.client.rpc import Rpc, build
+from zpdrl.client.views import Episode, Recording, Snapshot
+from zpdrl.client.writer import Writer
+from zpdrl.errors import FailedPreconditionError, InvalidArgumentError, ZpdrlError
+from zpdrl.v1 import experience_pb2, resources_pb2
+from zpdrl.v1 import registry_pb2 as pb
+
+Weights = Mapping[str, Any]
+_PART_BYTES = 1 << 20
+
+
+class Recorder:
+    """Made by `Registry.recorder`. A clean exit from its `with` block finishes the recording; an error does not."""
+
+    def __init__(
+        self,
+        rpc: Rpc,
+        recording: resources_pb2.Recording,
+        description: Description,
+        weights: Callable[[], Weights] | None,
+    ) -> None:
+        self.id, self.name = recording.id, recording.name
+        self._rpc, self._weights, self._every = rpc, weights, recording.snapshot_every
+        self._observer = Observer(description)
+        self._writer = Writer(rpc, recording, description.layout)
+        self._window_start = recording.snapshots[-1].stop if recording.snapshots else 0
+        self._closed = False
+
+    @property
+    def steps(self) -> int:
+        return self._writer.packer.steps
+
+    def observe(
+        self, obs: Any, action: Any, reward: Any, next_obs: Any, terminated: Any, truncated: Any, info: Info = None
+    ) -> list[Episode]:
+        """Records what one call of `env.step` took and returned. Returns the episodes that ended."""
+        self._check_open()
+        packer, ended, due = self._writer.packer, [], False
+        for step, score in self._observer.observe(obs, action, reward, next_obs, terminated, truncated, info):
+            if score is not None:
+                ended.append(Episode(packer.steps, score))
+                self._writer.episodes.append(experience_pb2.Episode(step=packer.steps, score=score))
+            packer.add(step)
+            # A window can close at its full length, or after that where an episode ends. Its weights are of then.
+            overdue = packer.steps - self._window_start - self._every
+            due |= self._every > 0 and (overdue == 0 or (overdue > 0 and score is not None))
+            if packer.full:
+                self._writer.seal()
+        if due or self._writer.unsent:
+            self.flush()
+        return ended
+
+    def restart(self, lanes: Iterable[int] | None = None) -> None:
+        """Says that the environment was reset. Needed only if its first observation may equal the last one."""
+        self._observer.restart(lanes)
+
+    def flush(self) -> None:
+        """Waits until every step so far is on the registry's disk."""
+        for snapshot in self._writer.flush():
+            self._window_start = snapshot.stop
+            self._put_weights(snapshot, self._encode(None))
+
+    def snapshot(self, start: int, stop: int, score: float | None = None, weights: Weights | None = None) -> Snapshot:
+        """Cuts a snapshot by hand. Without a score, it gets the mean of the episodes that end in its window."""
+        self._check_open()
+        request = build(
+            pb.CutSnapshotRequest, recording=self.id, epoch=self._writer.epoch, start=start, stop=stop, score=score
+        )
+        encoded = self._encode(weights)
+        self.flush()
+        snapshot = self._rpc.call(pb.CutSnapshotResponse, request).snapshot
+        self._window_start = snapshot.stop
+        self._put_weights(snapshot, encoded)
+        return Snapshot.of(snapshot)
+
+    def state_dict(self) -> state.State:
+        """What `Registry.recorder(..., resume=)` needs to cut the recording back to this step."""
+        self.flush()
+        return state.dump(
+            "recorder", {"id": self.id, "name": self.name, "epoch": self._writer.epoch, "steps": self.steps}, {}
+        )
+
+    def finish(self) -> Recording:
+        """Makes the recording a teacher."""
+        self.flush()
+        writer = {"recording": self.id, "epoch": self._writer.epoch}
+        cut_by_hand = not self._every and self._window_start
+        if self._weights and self._window_start < self.steps and not cut_by_hand and not self._closed:
+            last = self._rpc.call(pb.CutSnapshotResponse, build(pb.CutSnapshotRequest, **writer, remainder=True))
+            self._put_weights(last.snapshot, self._encode(None))
+        finished = self._rpc.call(pb.FinishRecordingResponse, build(pb.FinishRecordingRequest, **writer))
+        self._closed = True
+        return Recording.of(finished.recording)
+
+    def close(self) -> None:
+        """Saves the steps, and leaves the recording unfinished."""
+        self.flush()
+        self._closed = True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind:
+            with suppress(ZpdrlError):  # The first error is the one to show.
+                self.close()
+        elif not self._closed:
+            self.finish()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise FailedPreconditionError(f"The recorder of {self.name!r} is closed. Open another.")
+
+    def _encode(self, weights: Weights | None) -> bytes:
+        """The given weights, or else the agent's present ones, as a safetensors file."""
+        found = self._weights() if weights is None and self._weights else weights
+        if found is None:
+            return b""
+        try:
+            tensors = {name: t.detach().cpu().numpy() if hasattr(t, "detach") else t for name, t in found.items()}
+            return safetensors.numpy.save({name: np.asarray(t, order="C") for name, t in tensors.items()})
+        except (AttributeError, TypeError, safetensors.SafetensorError) as error:
+            raise InvalidArgumentError(
+                f"The weights cannot be saved ({error}). Pass arrays or tensors by name, as a state_dict has them."
+            ) from None
+
+    def _put_weights(self, snapshot: resources_pb2.Snapshot, data: bytes) -> None:
+        def parts() -> Iterator[pb.PutWeightsRequest]:
+            yield pb.PutWeightsRequest(
+                recording=self.id, epoch=self._writer.epoch, index=snapshot.index, total_bytes=len(data)
+            )
+            for start in range(0, len(data), _PART_BYTES):
+                yield pb.PutWeightsRequest(data=data[start : start + _PART_BYTES])
+
+        if data:
+            self._rpc.upload(pb.PutWeightsResponse, parts)
+            snapshot.weights_bytes = len(data)

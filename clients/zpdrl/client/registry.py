@@ -1,0 +1,223 @@
+"""A connection to a registry."""
+
+import os
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any, Self
+
+import safetensors.numpy
+from google.protobuf.json_format import MessageToDict
+
+from zpdrl.client import state
+from zpdrl.client.embedded import Attachment
+from zpdrl.client.environments import describe
+from zpdrl.client.lesson import LearnerOptions, Lesson, history
+from zpdrl.client.reading import read_steps
+from zpdrl.client.recorder import Recorder, Weights
+from zpdrl.client.reporter import StrategyFunction
+from zpdrl.client.rpc import Rpc, build
+from zpdrl.client.views import Episode, Event, LessonSummary, Recording, Selection, Snapshot, Steps
+from zpdrl.errors import FailedPreconditionError, InvalidArgumentError, ZpdrlError
+from zpdrl.experience.leaf import Array
+from zpdrl.folder import Folder, is_address, registry_target
+from zpdrl.v1 import registry_pb2 as pb
+from zpdrl.v1 import resources_pb2, teaching_pb2
+
+_REPLAYS = {"local": resources_pb2.REPLAY_LOCAL, "hosted": resources_pb2.REPLAY_HOSTED}
+
+
+def connect(target: str | os.PathLike[str] | None = None, *, patience: float = 10.0) -> "Registry":
+    """Connects to "HOST:PORT", or to a folder, which needs no set-up. By default $ZPDRL_REGISTRY, or ./zpdrl-data.
+
+    Once connected, a call that finds the registry away is retried for `patience` seconds.
+    """
+    target = registry_target(target)
+    if isinstance(target, str) and is_address(target):
+        return Registry(Rpc(target, target, patience))
+    attachment = Attachment(Folder(target))
+    return Registry(Rpc(attachment.address, str(target), patience, attachment.ensure_running), attachment)
+
+
+class Registry:
+    """Made by `connect`. Wherever a teacher or a lesson is named, its id works too."""
+
+    def __init__(self, rpc: Rpc, attachment: Attachment | None = None) -> None:
+        self._rpc, self._attachment = rpc, attachment
+
+    def recorder(
+        self,
+        name: str,
+        env: Any,
+        *,
+        snapshot_every: int | None = None,
+        weights: Callable[[], Weights] | None = None,
+        settings: Mapping[str, str] | None = None,
+        preprocessing: Mapping[str, object] | None = None,
+        resume: Mapping[str, bytes] | None = None,
+    ) -> Recorder:
+        """Starts a recording under a free name, or resumes one from a recorder's `state_dict()`.
+
+        `weights` is called whenever a snapshot is cut; `network.state_dict` fits.
+        """
+        if weights is not None and not callable(weights):
+            raise InvalidArgumentError("`weights` is called at each snapshot. Pass a function, such as net.state_dict.")
+        description = describe(env, preprocessing)
+        environment = description.layout.environment
+        if resume is None:
+            request = build(
+                pb.CreateRecordingRequest,
+                name=name,
+                environment=environment,
+                snapshot_every=snapshot_every,
+                settings=settings,
+                id=uuid.uuid4().hex,
+            )
+            recording = self._rpc.call(pb.CreateRecordingResponse, request).recording
+        else:
+            saved = state.header_of("recorder", resume)
+            _require_same({"name": saved["name"]}, {"name": name})
+            resuming = pb.ResumeRecordingRequest(
+                recording=saved["id"], epoch=saved["epoch"], steps=saved["steps"], environment=environment
+            )
+            recording = self._rpc.call(pb.ResumeRecordingResponse, resuming).recording
+        return Recorder(self._rpc, recording, description, weights)
+
+    def lesson(
+        self,
+        teacher: str | None,
+        env: Any,
+        *,
+        strategy: str | StrategyFunction = "zone",
+        replay: str = "local",
+        name: str = "",
+        report_every: int = 250,
+        priority_exponent: float = 0.5,
+        memory_limit: int | None = None,
+        preprocessing: Mapping[str, object] | None = None,
+        resume: Mapping[str, bytes] | None = None,
+        **settings: Any,
+    ) -> Lesson:
+        """Starts a lesson, or resumes one from its `state_dict()`. With no teacher it gives replay and sync alone.
+
+        `settings` are those of zpdrl.v1.LessonSettings: sync, seed, gamma, n_step, capacity, share, anneal_steps,
+        share_floor, share_recovers, min_episodes, score_window and max_holds.
+        """
+        if replay not in _REPLAYS:
+            raise InvalidArgumentError(f'replay is {replay!r}. Use "local" or "hosted".')
+        if teacher == "":
+            raise InvalidArgumentError("The teacher's name is empty. Pass None for a lesson with no teacher.")
+        function, rule = (strategy, "manual") if callable(strategy) else (None, strategy)
+        options = LearnerOptions(function, report_every, priority_exponent, memory_limit)
+        chosen = build(resources_pb2.LessonSettings, strategy=rule, replay=_REPLAYS[replay], **settings)
+        arguments = {"teacher": teacher, **MessageToDict(chosen, preserving_proto_field_name=True)}
+        description = describe(env, preprocessing)
+        environment = description.layout.environment
+
+        if resume is not None:
+            _require_same(state.header_of("lesson", resume)["arguments"], arguments)
+            checkpoint = teaching_pb2.Checkpoint.FromString(resume["checkpoint"])
+            resuming = teaching_pb2.ResumeLessonRequest(checkpoint=checkpoint, environment=environment)
+            lesson = self._rpc.call(teaching_pb2.ResumeLessonResponse, resuming).lesson
+            return Lesson(self._rpc, lesson, description, options, arguments, resume)
+        request = build(
+            teaching_pb2.OpenLessonRequest,
+            teacher=teacher,
+            environment=environment,
+            settings=chosen,
+            name=name,
+            id=uuid.uuid4().hex,
+        )
+        lesson = self._rpc.call(teaching_pb2.OpenLessonResponse, request).lesson
+        try:
+            return Lesson(self._rpc, lesson, description, options, arguments)
+        except Exception:
+            with suppress(ZpdrlError):
+                self.delete_lesson(lesson.id)
+            raise
+
+    def select(self, teacher: str, reward: float, strategy: str = "zone", seed: int | None = None) -> Selection:
+        """The snapshots that suit a student whose score is `reward`, and why."""
+        request = build(pb.SelectTeacherRequest, teacher=teacher, reward=reward, strategy=strategy, seed=seed)
+        return Selection.of(self._rpc.call(pb.SelectTeacherResponse, request).selection)
+
+    def teachers(self) -> list[Recording]:
+        """Every named recording, finished or not."""
+        replies = self._rpc.collect(pb.ListRecordingsResponse, pb.ListRecordingsRequest())
+        return [Recording.of(reply.recording) for reply in replies]
+
+    def teacher(self, name: str) -> Recording:
+        return Recording.of(self._recording(name))
+
+    def snapshots(self, name: str) -> list[Snapshot]:
+        return self.teacher(name).snapshots
+
+    def weights(self, name: str, index: int) -> dict[str, Array]:
+        """The network's weights at a snapshot."""
+        parts = self._rpc.collect(pb.GetWeightsResponse, build(pb.GetWeightsRequest, recording=name, index=index))
+        try:
+            return safetensors.numpy.load(b"".join(part.data for part in parts))
+        except safetensors.SafetensorError:
+            raise FailedPreconditionError(
+                f"The weights of {name!r} are not a safetensors file. Read them with the client that stored them."
+            ) from None
+
+    def episodes(self, name: str) -> list[Episode]:
+        replies = self._rpc.collect(pb.ListEpisodesResponse, build(pb.ListEpisodesRequest, recording=name))
+        return [Episode(episode.step, episode.score) for reply in replies for episode in reply.episodes]
+
+    def read(self, name: str, start: int = 0, stop: int | None = None) -> Iterator[Steps]:
+        """A recording's steps as the agent took them, in pieces."""
+        recording = self._recording(name)
+        window = build(pb.ReadChunksRequest, start=start, stop=recording.steps if stop is None else stop)
+        return read_steps(self._rpc, recording, window.start, min(window.stop, recording.steps))
+
+    def finish(self, name: str) -> Recording:
+        """Makes a teacher of a recording whose run has stopped."""
+        recording = self._recording(name)
+        request = pb.FinishRecordingRequest(recording=recording.id, epoch=len(recording.cuts))
+        return Recording.of(self._rpc.call(pb.FinishRecordingResponse, request).recording)
+
+    def delete(self, name: str) -> None:
+        self._rpc.call(pb.DeleteRecordingResponse, pb.DeleteRecordingRequest(recording=self._recording(name).id))
+
+    def lessons(self) -> list[LessonSummary]:
+        replies = self._rpc.collect(teaching_pb2.ListLessonsResponse, teaching_pb2.ListLessonsRequest())
+        return [LessonSummary.of(reply.lesson) for reply in replies]
+
+    def lesson_summary(self, lesson: str) -> LessonSummary:
+        request = build(teaching_pb2.GetLessonRequest, lesson=lesson)
+        return LessonSummary.of(self._rpc.call(teaching_pb2.GetLessonResponse, request).lesson)
+
+    def history(self, lesson: str) -> list[Event]:
+        """A lesson's selections and sync decisions."""
+        return history(self._rpc, build(teaching_pb2.ListEventsRequest, lesson=lesson))
+
+    def delete_lesson(self, lesson: str) -> None:
+        request = teaching_pb2.DeleteLessonRequest(lesson=self.lesson_summary(lesson).id)
+        self._rpc.call(teaching_pb2.DeleteLessonResponse, request)
+
+    def close(self) -> None:
+        self._rpc.close()
+        if self._attachment:
+            self._attachment.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _recording(self, name: str) -> resources_pb2.Recording:
+        return self._rpc.call(pb.GetRecordingResponse, build(pb.GetRecordingRequest, recording=name)).recording
+
+
+def _require_same(saved: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+    """Refuses to resume with an argument other than the saved one. One that is left out keeps its saved value."""
+    changed = [
+        f"{key} was {saved.get(key, 'the default')} and is {value}"
+        for key, value in given.items()
+        if saved.get(key) != value
+    ]
+    if changed:
+        raise FailedPreconditionError(f"Cannot resume with other arguments: {'; '.join(changed)}. Pass the first ones.")

@@ -1,0 +1,96 @@
+"""Batches, decoded from packed rows."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from zpdrl.experience.codec import FrameDecompressor
+from zpdrl.experience.layout import Layout, nest
+from zpdrl.experience.leaf import Array
+from zpdrl.experience.rows import RUN
+from zpdrl.v1.experience_pb2 import Dictionary, PackedRows
+
+
+@dataclass(slots=True)
+class Batch:
+    """Rows to learn from, the teacher's first. The TD target is `reward + discount * value(next_obs)`.
+
+    Observations and actions have the environment's own layout and dtype: arrays, or dicts of arrays.
+    """
+
+    obs: Any
+    action: Any
+    reward: Array
+    next_obs: Any
+    discount: Array
+    is_teacher: Array
+    snapshot: Array
+    key: Array
+    weight: Array
+
+    def __len__(self) -> int:
+        return len(self.key)
+
+
+class Unpacker:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self.decompressors: dict[int, FrameDecompressor] = {}
+        self._scratch = np.empty(0, np.uint8)
+
+    def learn(self, dictionaries: Iterable[Dictionary]) -> None:
+        self.decompressors.update({entry.key: FrameDecompressor(entry.data) for entry in dictionaries})
+
+    def unpack(self, parts: Sequence[PackedRows]) -> Batch:
+        layout = self._layout
+        records = [part.records for part in parts]
+        rows = np.frombuffer(b"".join(records), layout.row_dtype)
+        obs, next_obs = (
+            [
+                np.empty((len(rows), *leaf.shape), leaf.dtype) if leaf.depth else rows[f"{side}{i}"].copy()
+                for i, leaf in enumerate(layout.obs)
+            ]
+            for side in ("obs", "next_obs")
+        )
+        if layout.framed:
+            start = 0
+            for part, packed in zip(parts, records, strict=True):
+                span = slice(start, start + len(packed) // rows.itemsize)
+                self._fill(part, rows["frames"][span], [out[span] for out in obs], [out[span] for out in next_obs])
+                start = span.stop
+        key = rows["key"].copy()
+        return Batch(
+            obs=nest(layout.obs, obs),
+            action=nest(layout.action, [rows[f"action{i}"].copy() for i in range(len(layout.action))]),
+            reward=rows["reward"].copy(),
+            next_obs=nest(layout.obs, next_obs),
+            discount=rows["discount"].copy(),
+            is_teacher=key < 0,
+            snapshot=rows["snapshot"].copy(),
+            key=key,
+            weight=np.ones(len(rows), np.float32),
+        )
+
+    def _fill(self, part: PackedRows, slots: Array, obs: list[Array], next_obs: list[Array]) -> None:
+        runs = np.frombuffer(part.runs, RUN).tolist()
+        data = memoryview(part.frames)
+        read = column = 0
+        for i in self._layout.framed:
+            leaf = self._layout.obs[i]
+            own = [run for run in runs if run[0] == i]
+            frames = self._room(sum(run[2] for run in own), leaf.frame_size)
+            filled = 0
+            for _, key, count, size in own:
+                self.decompressors[key].fill(data[read : read + size], frames[filled : filled + count])
+                read, filled = read + size, filled + count
+            leaf.stack(frames, slots[:, 0, column : column + leaf.depth], obs[i])
+            leaf.stack(frames, slots[:, 1, column : column + leaf.depth], next_obs[i])
+            column += leaf.depth
+
+    def _room(self, count: int, frame_size: int) -> Array:
+        # Reused, because fresh pages cost more than the decoding does.
+        if len(self._scratch) < count * frame_size:
+            self._scratch = np.empty(2 * count * frame_size, np.uint8)
+        return self._scratch[: count * frame_size].reshape(count, frame_size)

@@ -1,0 +1,83 @@
+"""Frame compression: zstd, with a dictionary that is retrained as the policy changes what the screen shows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import zstandard
+
+from zpdrl.errors import DataLossError
+from zpdrl.experience.leaf import Array
+
+_LEVEL = 3
+_DICTIONARY_BYTES = 64 << 10
+_FIRST_TRAINING = 256
+_LONGEST_DICTIONARY_LIFE = 32_768
+_SAMPLES = 512
+_SAMPLE_BYTES = 4 << 20
+
+
+class FrameCompressor:
+    def __init__(self, frame_size: int) -> None:
+        self._frame_size = frame_size
+        self._compress = zstandard.ZstdCompressor(level=_LEVEL).compress
+        self._wanted_samples = min(_SAMPLES, _SAMPLE_BYTES // frame_size)
+        self._start_life(_FIRST_TRAINING)
+
+    def _start_life(self, frames: int) -> None:
+        self._life, self._age = frames, 0
+        self._stride = max(frames // max(self._wanted_samples, 1), 1)
+        self._samples: list[bytes] = []
+
+    def compress(self, frame: bytes) -> bytes:
+        self._age += 1
+        if self._age % self._stride == 0 and len(self._samples) < self._wanted_samples:
+            self._samples.append(frame)
+        return self._compress(frame)
+
+    def retrain(self) -> bytes:
+        """The dictionary that frames use from now on, or nothing if the present one stays."""
+        if self._age < self._life:
+            return b""
+        samples: list[bytes | bytearray | memoryview] = list(self._samples)
+        self._start_life(min(self._life * 4, _LONGEST_DICTIONARY_LIFE))
+        size = min(_DICTIONARY_BYTES, sum(map(len, samples)) // 16)
+        try:
+            dictionary = zstandard.train_dictionary(
+                size, samples, k=min(2000, size), d=8, f=16, accel=4, split_point=1.0, level=_LEVEL
+            )
+        except zstandard.ZstdError:  # Too few samples, as with very large frames.
+            return b""
+        parameters = zstandard.ZstdCompressionParameters.from_level(
+            _LEVEL, source_size=self._frame_size, dict_size=len(dictionary), write_dict_id=False
+        )
+        dictionary.precompute_compress(compression_params=parameters)
+        self._compress = zstandard.ZstdCompressor(dict_data=dictionary, compression_params=parameters).compress
+        return dictionary.as_bytes()
+
+
+class FrameDecompressor:
+    def __init__(self, dictionary: bytes) -> None:
+        self.dictionary = dictionary
+        self._zstd = zstandard.ZstdDecompressor(zstandard.ZstdCompressionDict(dictionary) if dictionary else None)
+
+    def fill(self, frames: bytes | memoryview, out: Array) -> None:
+        """Decodes consecutive frames straight into `out`, in one call."""
+        try:
+            filled = self._zstd.stream_reader(frames, read_across_frames=True).readinto(out)
+        except zstandard.ZstdError as error:
+            raise DataLossError(f"Stored frames are damaged ({error}). Record them again.") from None
+        if filled != out.nbytes:
+            raise DataLossError("Stored frames do not have their field's size. Record them again.")
+
+    def has_sizes(self, frames: bytes, sizes: Sequence[int], decoded_sizes: Sequence[int]) -> bool:
+        """Whether each frame is whole and decodes to its expected size. Nothing larger is ever allocated."""
+        ends = np.cumsum(sizes).tolist()
+        try:
+            for end, size, expected in zip(ends, sizes, decoded_sizes, strict=True):
+                frame = frames[end - size : end]
+                if zstandard.frame_content_size(frame) != expected:
+                    return False
+                self._zstd.decompress(frame, allow_extra_data=False)
+        except zstandard.ZstdError:
+            return False
+        return True

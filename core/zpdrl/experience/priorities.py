@@ -1,0 +1,154 @@
+"""Prioritized replay. Teacher and student rows have priorities apart, so the teacher's share stays exact."""
+
+import numpy as np
+
+from zpdrl.errors import InvalidArgumentError
+from zpdrl.experience.leaf import Array
+from zpdrl.experience.rows import Source
+from zpdrl.experience.sampling import StudentRows, TeacherRows
+from zpdrl.v1.resources_pb2 import Selection
+
+# Wide, because each level costs several NumPy calls.
+_FANOUT = 32
+_SMALLEST_PRIORITY = 1e-6
+
+
+class SumTree:
+    def __init__(self, size: int) -> None:
+        self._levels: list[Array] = []
+        while not self._levels or size > 1:
+            size = size // _FANOUT + 1
+            self._levels.append(np.zeros((size, _FANOUT)))
+        self.leaves = self._levels[0].reshape(-1)
+
+    @property
+    def total(self) -> float:
+        return float(self._levels[-1].sum())
+
+    def set(self, ids: Array, values: Array | float) -> None:
+        self.leaves[ids] = values
+        for lower, upper in zip(self._levels, self._levels[1:], strict=False):
+            ids = np.unique(ids // _FANOUT)
+            upper.reshape(-1)[ids] = lower[ids].sum(axis=1)
+
+    def sum_before(self, ids: Array) -> Array:
+        total = np.zeros(len(ids))
+        for level in self._levels:
+            ids, places = np.divmod(ids, _FANOUT)
+            total += (level[ids] * (np.arange(_FANOUT) < places[:, None])).sum(axis=1)
+        return total
+
+    def find(self, masses: Array) -> Array:
+        """The leaf at which the running sum passes each mass. Never one whose value is 0."""
+        ids, each = np.zeros(len(masses), np.int64), np.arange(len(masses))
+        for level in reversed(self._levels):
+            values = level[ids]
+            sums = values.cumsum(axis=1)
+            masses = np.clip(masses, 0, np.nextafter(sums[:, -1], 0))
+            places = (sums <= masses[:, None]).sum(axis=1)
+            masses = masses - (sums[each, places] - values[each, places])
+            ids = ids * _FANOUT + places
+        return ids
+
+
+class Priorities:
+    """A row that has not been given a priority has the highest so far. The student's tree is a ring."""
+
+    def __init__(self, capacity: int, teacher_steps: int, exponent: float) -> None:
+        self.capacity, self._exponent = capacity, exponent
+        self.student, self.teacher = SumTree(capacity), SumTree(teacher_steps)
+        self._teacher_steps = teacher_steps
+        self.highest = 1.0
+        self.student_stop = 0
+        self.waiting = np.empty(0, np.int64)
+
+    def admit_student(self, rows: StudentRows) -> None:
+        """Takes in the rows that have become complete since the last call."""
+        stop = rows.source.table.stop
+        new = np.append(self.waiting[self.waiting >= rows.first], np.arange(max(self.student_stop, rows.first), stop))
+        self.student.set(new % self.capacity, np.where(np.isin(new, rows.incomplete), 0.0, self.highest))
+        self.student_stop, self.waiting = stop, rows.incomplete
+
+    def admit_teacher(self, selection: Selection) -> None:
+        for window in selection.snapshots:
+            unseen = np.flatnonzero(self.teacher.leaves[window.start : window.stop] == 0)
+            self.teacher.set(window.start + unseen, self.highest)
+
+    def arrays(self) -> dict[str, Array]:
+        return {
+            "student": self.student.leaves,
+            "teacher": self.teacher.leaves,
+            "waiting": self.waiting,
+            "highest": np.array([self.highest]),
+            "student_stop": np.array([self.student_stop]),
+        }
+
+    def restore(self, arrays: dict[str, Array]) -> None:
+        for tree, leaves in ((self.student, arrays["student"]), (self.teacher, arrays["teacher"])):
+            tree.set(np.flatnonzero(leaves), leaves[leaves != 0])
+        self.waiting = arrays["waiting"]
+        self.highest, self.student_stop = arrays["highest"].item(), arrays["student_stop"].item()
+
+    def update(self, keys: Array, values: Array) -> None:
+        if keys.shape != values.shape or keys.ndim != 1 or keys.dtype.kind != "i":
+            raise InvalidArgumentError(
+                f"Got {keys.dtype} keys of shape {keys.shape} and priorities of shape {values.shape}. "
+                "Pass batch.key, and one priority for each key."
+            )
+        if not (np.isfinite(values) & (values >= 0)).all():
+            raise InvalidArgumentError("A priority is NaN, infinite or negative. Pass absolute TD errors or losses.")
+        if ((keys < -self._teacher_steps) | (keys >= self.student_stop)).any():
+            raise InvalidArgumentError("A key is not from this lesson's batches. Pass batch.key.")
+        values = np.maximum(values, _SMALLEST_PRIORITY) ** self._exponent
+        self.highest = float(values.max(initial=self.highest))
+        # A row may have left the replay since it was sampled, and its place may be another's by now.
+        own = keys >= max(self.student_stop - self.capacity, 0)
+        self.student.set(keys[own] % self.capacity, values[own])
+        self.teacher.set(-1 - keys[keys < 0], values[keys < 0])
+
+
+class PrioritizedStudentRows(StudentRows):
+    def __init__(self, source: Source, first: int, n_step: int, priorities: Priorities) -> None:
+        super().__init__(source, first, n_step)
+        self._priorities = priorities
+        priorities.admit_student(self)
+
+    def pick(self, rng: np.random.Generator, count: int) -> Array:
+        tree = self._priorities.student
+        steps: Array = self.first + (tree.find(rng.random(count) * tree.total) - self.first) % self._priorities.capacity
+        return steps
+
+    def uniform_over_actual(self, steps: Array) -> Array:
+        """How much likelier each row would be without priorities."""
+        tree = self._priorities.student
+        ratios: Array = tree.total / self.count / tree.leaves[steps % self._priorities.capacity]
+        return ratios
+
+
+class PrioritizedTeacherRows(TeacherRows):
+    """Priorities act within a snapshot, so the selection's weights hold too."""
+
+    def __init__(self, source: Source, selection: Selection, priorities: Priorities) -> None:
+        super().__init__(source, selection)
+        self._tree = priorities.teacher
+
+    def _masses(self, chosen: Array) -> tuple[Array, Array]:
+        """The sum of the priorities before each chosen window, and within it."""
+        before, through = np.split(self._tree.sum_before(np.append(self.starts, self.stops)), 2)
+        return before[chosen], (through - before)[chosen]
+
+    def _pick_within(self, rng: np.random.Generator, chosen: Array) -> Array:
+        before, within = self._masses(chosen)
+        steps = self._tree.find(before + rng.random(len(chosen)) * within)
+        return np.clip(steps, self.starts[chosen], self.stops[chosen] - 1)
+
+    def uniform_over_actual(self, steps: Array, snapshots: Array) -> Array:
+        chosen = np.searchsorted(self.indices, snapshots)
+        ratios: Array = self._masses(chosen)[1] / (self.stops - self.starts)[chosen] / self._tree.leaves[steps]
+        return ratios
+
+
+def importance_weights(uniform_over_actual: Array, beta: float) -> Array:
+    """The weights that undo the bias of priorities to the degree `beta`, scaled so that the largest is 1."""
+    weights: Array = (uniform_over_actual / uniform_over_actual.max(initial=0.0)) ** beta
+    return weights

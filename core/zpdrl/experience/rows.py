@@ -1,0 +1,108 @@
+"""N-step rows, and their packing with frames that stay compressed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from zpdrl.experience.layout import TERMINATED, Layout
+from zpdrl.experience.leaf import Array
+from zpdrl.experience.table import FRAME, StepTable
+from zpdrl.v1.experience_pb2 import PackedRows
+
+RUN = np.dtype([("leaf", "<u2"), ("dictionary_key", "<u8"), ("frames", "<u4"), ("bytes", "<u4")])
+# A frame's sort key is, from its high bits down: part, leaf, whether it is the teacher's, frame number.
+_TEACHER_BIT, _LEAF_SHIFT, _PART_SHIFT = 40, 41, 47
+_PART_BYTES = 3_000_000
+_MAX_PART_ROWS = 2047  # So that a part's frames can be numbered in 16 bits.
+
+
+@dataclass(frozen=True)
+class Source:
+    """A recording to make rows from: its table, and where its chunks' frames and its dictionaries are."""
+
+    table: StepTable
+    frames: Callable[[int], bytes | memoryview]
+    dictionary: Callable[[int], bytes]
+
+
+def rows_a_part(layout: Layout) -> int:
+    """The most rows that fit a stock client's message limit as plain tensors, and the processor's cache."""
+    return min(max(_PART_BYTES // layout.row_bytes, 1), _MAX_PART_ROWS)
+
+
+def n_step_rows(table: StepTable, steps: Array, gamma: float, n_step: int) -> tuple[Array, Array]:
+    """The rows that begin at these steps, and the numbers of their frames. A return stops where its episode does."""
+    layout = table.layout
+    first = last = table.records.take(steps)
+    ends, reward, discount = steps, first["reward"], np.full(len(steps), gamma)
+    for _ in range(n_step - 1):
+        following = table.following(ends)
+        goes_on = following != ends
+        ends, last = following, table.records.take(following)
+        reward = reward + goes_on * discount * last["reward"]
+        discount = np.where(goes_on, discount * gamma, discount)
+
+    rows = np.empty(len(steps), layout.row_dtype)
+    rows["reward"] = reward
+    rows["discount"] = np.where(last["flags"] & TERMINATED, 0.0, discount)
+    for i in range(len(layout.action)):
+        rows[f"action{i}"] = first[f"action{i}"]
+    for i in layout.inline:
+        rows[f"obs{i}"], rows[f"next_obs{i}"] = first[f"obs{i}"], last[f"next_obs{i}"]
+    frame_ids = np.empty((len(steps), 2, layout.depth), np.int64)
+    if layout.framed:
+        frame_ids[:, 0] = table.frame_ids(steps, first["frames"][:, 0])
+        frame_ids[:, 1] = table.frame_ids(ends, last["frames"][:, 1])
+    return rows, frame_ids
+
+
+def pack(
+    layout: Layout, rows: Array, frame_ids: Array, sources: Sequence[Source | None], borders: Sequence[int]
+) -> tuple[list[PackedRows], set[int]]:
+    """The rows between each two borders with their frames, and the keys of the dictionaries that those need.
+
+    `sources` is the student's and the teacher's. Many parts are packed at once to spread NumPy's cost per call.
+    """
+    if not layout.framed:
+        return [PackedRows(records=rows[start:stop].tobytes()) for start, stop in pairwise(borders)], set()
+
+    part_count = len(borders) - 1
+    parts = np.repeat(np.arange(part_count), np.diff(borders))
+    prefixes = parts << _PART_SHIFT | (rows["key"] < 0).astype(np.int64) << _TEACHER_BIT
+    keys, slots = np.unique(
+        prefixes[:, None, None] | layout.frame_leaves << _LEAF_SHIFT | frame_ids, return_inverse=True
+    )
+    groups = keys >> _LEAF_SHIFT
+    slots = slots.reshape(frame_ids.shape)
+    rows["frames"] = slots - np.searchsorted(groups, groups)[slots]
+
+    teachers = keys >> _TEACHER_BIT & 1
+    frames = np.empty(len(keys), FRAME)
+    blobs = {}
+    for is_teacher, source in enumerate(sources):
+        if source and (own := teachers == is_teacher).any():
+            found = source.table.frames.take(keys[own] & (1 << _TEACHER_BIT) - 1)
+            frames.view("V24")[own] = found.view("V24")
+            blobs.update({2 * chunk + is_teacher: source.frames(chunk) for chunk in set(found["chunk"].tolist())})
+    blob_keys = 2 * frames["chunk"].astype(np.int64) + teachers
+    places = zip(blob_keys.tolist(), frames["begin"].tolist(), frames["end"].tolist(), strict=True)
+    pieces = [blobs[blob][begin:end] for blob, begin, end in places]
+
+    dictionary_keys = 2 * frames["dictionary"].astype(np.int64) + teachers
+    run_starts = np.flatnonzero(np.diff(groups, prepend=-1) | np.diff(dictionary_keys, prepend=-1))
+    runs = np.empty(len(run_starts), RUN)
+    runs["leaf"] = groups[run_starts] & (1 << _PART_SHIFT - _LEAF_SHIFT) - 1
+    runs["dictionary_key"] = dictionary_keys[run_starts]
+    runs["frames"] = np.diff(run_starts, append=len(keys))
+    runs["bytes"] = np.add.reduceat(frames["end"] - frames["begin"], run_starts)
+
+    frame_borders = np.searchsorted(keys, np.arange(part_count + 1) << _PART_SHIFT)
+    run_borders = np.searchsorted(run_starts, frame_borders)
+    spans = zip(pairwise(borders), pairwise(run_borders.tolist()), pairwise(frame_borders.tolist()), strict=True)
+    packed = [
+        PackedRows(records=rows[a:b].tobytes(), runs=runs[c:d].tobytes(), frames=b"".join(pieces[e:f]))
+        for (a, b), (c, d), (e, f) in spans
+    ]
+    return packed, set(runs["dictionary_key"].tolist())

@@ -1,0 +1,76 @@
+"""How the programs that share a registry folder find each other.
+
+One process owns the store, by an exclusive lock, and listens on a socket that only this user can reach. Each client
+holds a shared lock, so the kernel does the counting and a killed client is not counted.
+"""
+
+import fcntl
+import os
+from pathlib import Path
+from typing import IO
+
+from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
+
+DEFAULT_FOLDER = "./zpdrl-data"
+REGISTRY_VARIABLE = "ZPDRL_REGISTRY"
+MAX_MESSAGE_BYTES = 64 << 20
+
+
+def registry_target(given: str | os.PathLike[str] | None) -> str | os.PathLike[str]:
+    """The registry that a user named, or else the default one."""
+    target = given or os.environ.get(REGISTRY_VARIABLE) or DEFAULT_FOLDER
+    if "://" in str(target):
+        raise InvalidArgumentError(f"{target} is a URL. Name a registry as HOST:PORT, or as a folder.")
+    return target
+
+
+def is_address(target: str) -> bool:
+    """Whether a --registry value is HOST:PORT rather than a folder."""
+    _, colon, port = target.rpartition(":")
+    return bool(colon) and port.isdigit() and "/" not in target
+
+
+class Folder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().resolve()
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            for name in ("owner.lock", "clients.lock"):
+                (self.path / name).touch(mode=0o600)
+        except OSError as error:
+            raise FailedPreconditionError(
+                f"{self.path} cannot be a registry folder: {error.strerror}. Name a folder that you can write to."
+            ) from None
+
+    @property
+    def address(self) -> str:
+        """The owner's socket. It lies outside the folder, because a socket's path is limited to about 100 bytes."""
+        sockets = Path(f"/tmp/zpdrl-{os.getuid()}")
+        sockets.mkdir(mode=0o700, exist_ok=True)
+        status = sockets.lstat()
+        if status.st_uid != os.getuid() or status.st_mode & 0o077:
+            raise FailedPreconditionError(f"{sockets} is open to other users of this machine. Remove it.")
+        # By inode, so that a folder that is deleted and made again does not lead to the old one's owner.
+        lock = (self.path / "owner.lock").stat()
+        return f"unix:{sockets}/{lock.st_dev:x}-{lock.st_ino:x}"
+
+    def try_to_own(self) -> IO[bytes] | None:
+        """The owner's lock, which lasts until it is closed, unless another process has it."""
+        return self._lock("owner.lock", fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    def try_to_attach(self) -> IO[bytes] | None:
+        """A client's lock, unless an owner is shutting down."""
+        return self._lock("clients.lock", fcntl.LOCK_SH | fcntl.LOCK_NB)
+
+    def try_to_shut_out_clients(self) -> IO[bytes] | None:
+        """A lock that keeps new clients waiting, unless there is a client."""
+        return self._lock("clients.lock", fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    def _lock(self, name: str, operation: int) -> IO[bytes] | None:
+        file = (self.path / name).open("rb")
+        try:
+            fcntl.flock(file, operation)
+        except BlockingIOError:
+            file.close()
+            return None
+        return file

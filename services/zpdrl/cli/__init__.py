@@ -1,0 +1,1 @@
+"""The `zpdrl` command: parsing and printing only. Heavy imports wait until a command needs them."""

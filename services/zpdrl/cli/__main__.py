@@ -1,0 +1,3 @@
+from zpdrl.cli.main import main
+
+main()

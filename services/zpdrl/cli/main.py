@@ -1,0 +1,50 @@
+"""Puts the commands together, and turns errors into messages."""
+
+import os
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from zpdrl.cli import learning, lessons, serving, teachers
+from zpdrl.errors import ZpdrlError
+
+_LEARNER_MODULES = ("torch", "ale_py", "matplotlib", "tensorboard")
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(learning.demo)
+app.command()(learning.train)
+app.command("eval")(learning.evaluate)
+app.command()(teachers.select)
+app.command()(serving.serve)
+app.add_typer(teachers.app, name="teachers")
+app.add_typer(lessons.app, name="lessons")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(version("zpdrl"))
+        raise typer.Exit
+
+
+@app.callback()
+def zpdrl(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Teach off-policy learners from earlier runs. Start with `zpdrl demo`."""
+
+
+def main() -> None:
+    # gRPC would otherwise log, beside our message, each failure that it reports.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    try:
+        app(prog_name="zpdrl")
+    except (ZpdrlError, OSError) as error:
+        sys.exit(f"Error: {error}")
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] not in _LEARNER_MODULES:
+            raise
+        sys.exit(
+            f"Error: This command needs {error.name}. Install the learner extra: pip install '.[learner]' in a clone."
+        )

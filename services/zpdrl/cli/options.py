@@ -1,0 +1,28 @@
+"""Options that several commands share."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from zpdrl.folder import DEFAULT_FOLDER, REGISTRY_VARIABLE
+
+if TYPE_CHECKING:
+    from zpdrl.client import Registry
+
+RegistryOption = Annotated[
+    str | None,
+    typer.Option(
+        "--registry",
+        envvar=REGISTRY_VARIABLE,
+        metavar="FOLDER|HOST:PORT",
+        show_default=DEFAULT_FOLDER,
+        help="The registry to use.",
+    ),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def connect(registry: str | None) -> "Registry":
+    from zpdrl import client
+
+    return client.connect(registry)

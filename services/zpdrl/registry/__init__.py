@@ -1,0 +1,1 @@
+"""The registry: the LMDB store, recordings, lessons and the gRPC server."""

@@ -1,0 +1,33 @@
+"""The registry process that `connect(folder)` starts. It exits soon after its last client."""
+
+import sys
+import time
+
+from zpdrl.errors import ZpdrlError
+from zpdrl.folder import Folder
+from zpdrl.registry.server import FolderInUseError, Server
+
+_POLL_SECONDS = 0.25
+
+
+def main(path: str) -> str | None:
+    try:
+        folder = Folder(path)
+        server = Server(folder)
+    except FolderInUseError:  # Two clients started one at the same moment.
+        return None
+    except ZpdrlError as error:
+        return str(error)
+    shut_out = None
+    try:
+        while not shut_out:
+            time.sleep(_POLL_SECONDS)
+            shut_out = folder.try_to_shut_out_clients()
+    except FileNotFoundError:  # The folder was deleted.
+        pass
+    server.stop(grace=0.0)
+    return None
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1]))

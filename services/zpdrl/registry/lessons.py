@@ -1,0 +1,184 @@
+"""The calls of the Teaching service. Each method is named after its call."""
+
+import time
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from zpdrl.errors import AlreadyExistsError, FailedPreconditionError
+from zpdrl.experience.checks import check_episodes, check_rewards, check_step_count
+from zpdrl.experience.layout import require_agreement
+from zpdrl.registry import catalogue, progress, recordings, writers
+from zpdrl.registry.catalogue import label
+from zpdrl.registry.hosted import HostedSampler
+from zpdrl.registry.store import END, Store, Table, Transaction
+from zpdrl.teaching.selection import by_hand
+from zpdrl.v1 import teaching_pb2 as pb
+from zpdrl.v1.resources_pb2 import EVENT_KIND_SYNC, REPLAY_HOSTED, Event, Lesson, Recording
+
+_EVENTS_A_PART = 1000
+_MAX_REASON_LENGTH = 500
+
+
+class Lessons:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._sampler = HostedSampler(store)
+        self.sample_batches = self._sampler.stream
+
+    def open_lesson(self, request: pb.OpenLessonRequest) -> pb.OpenLessonResponse:
+        if request.name:
+            writers.check_name(request.name)
+        settings = progress.with_defaults(request.settings)
+        lesson = Lesson(
+            id=writers.new_id(request.id),
+            name=request.name,
+            environment=request.environment,
+            settings=settings,
+            create_time=time.time(),
+        )
+        replay = Recording(
+            id=writers.new_id(""),
+            environment=request.environment,
+            capacity=settings.capacity,
+            create_time=lesson.create_time,
+        )
+        recordings.check_environment(replay)
+        with self._store.write() as txn:
+            if catalogue.is_taken(txn, lesson.id):
+                earlier = txn.message(Lesson, Table.LESSONS, lesson.id)
+                if not earlier or earlier.progress.steps or earlier.settings != settings:
+                    raise AlreadyExistsError(f"The id {lesson.id} is taken. Send a new random one, or none.")
+                return pb.OpenLessonResponse(lesson=earlier)
+            if request.teacher:
+                teacher = catalogue.find_teacher(txn, request.teacher)
+                require_agreement(teacher.environment, f"teacher {teacher.name!r}", request.environment)
+                lesson.teacher_id, lesson.teacher_name = teacher.id, teacher.name
+            if settings.replay == REPLAY_HOSTED:
+                lesson.replay_id = replay.id
+                catalogue.save(txn, replay)
+            _save(txn, lesson, progress.begin(lesson, _ladder(txn, lesson)))
+        return pb.OpenLessonResponse(lesson=lesson)
+
+    def report_rewards(self, request: pb.ReportRewardsRequest) -> pb.ReportRewardsResponse:
+        rewards = list(request.rewards)
+        check_step_count(len(rewards))
+        check_rewards(rewards)
+        check_episodes(request.episodes, request.offset, request.offset + len(rewards))
+        receipt = writers.fingerprint(request)
+        with self._store.write() as txn:
+            lesson = catalogue.find_lesson(txn, request.lesson, request.epoch)
+            if request.offset != lesson.progress.steps:
+                last = bytes(txn.get(Table.RECEIPTS, lesson.id) or b"")
+                if not last.startswith(receipt):
+                    raise writers.wrong_offset(label(lesson), lesson.progress.steps, request.offset)
+                return pb.ReportRewardsResponse.FromString(last.removeprefix(receipt))
+            ladder = _ladder(txn, lesson)
+            events = progress.advance(lesson, ladder, rewards, [episode.score for episode in request.episodes])
+            reply = pb.ReportRewardsResponse(
+                selection=lesson.progress.selection if lesson.progress.HasField("selection") else None,
+                share=lesson.share,
+                sync=any(event.kind == EVENT_KIND_SYNC for event in events),
+                score=lesson.score if lesson.HasField("score") else None,
+                level=progress.level(lesson, ladder),
+                events=events,
+            )
+            txn.put(Table.RECEIPTS, lesson.id, 0, receipt + reply.SerializeToString())
+            _save(txn, lesson, events)
+        return reply
+
+    def set_selection(self, request: pb.SetSelectionRequest) -> pb.SetSelectionResponse:
+        with self._store.write() as txn:
+            lesson = catalogue.find_lesson(txn, request.lesson, request.epoch)
+            if lesson.settings.strategy != "manual" or not lesson.teacher_id:
+                raise FailedPreconditionError(
+                    f"{label(lesson)} does not take a client's selection. Open it with a teacher and strategy manual."
+                )
+            ladder = _ladder(txn, lesson)
+            scores, reason = [snapshot.score for snapshot in ladder], request.reason[:_MAX_REASON_LENGTH]
+            choice = by_hand(scores, progress.level(lesson, ladder), request.weights, reason)
+            _save(txn, lesson, progress.adopt(lesson, ladder, choice))
+        return pb.SetSelectionResponse(selection=lesson.progress.selection)
+
+    def checkpoint_lesson(self, request: pb.CheckpointLessonRequest) -> pb.CheckpointLessonResponse:
+        with self._store.write() as txn:
+            lesson = catalogue.find_lesson(txn, request.lesson, request.epoch)
+            checkpoint = pb.Checkpoint(
+                lesson_id=lesson.id, epoch=request.epoch, progress=lesson.progress, events=_event_count(txn, lesson)
+            )
+            if lesson.replay_id:
+                replay = catalogue.find_recording(txn, lesson.replay_id)
+                checkpoint.replay_steps = replay.checkpoint_step = replay.steps
+                catalogue.save(txn, replay)
+        return pb.CheckpointLessonResponse(checkpoint=checkpoint)
+
+    def resume_lesson(self, request: pb.ResumeLessonRequest) -> pb.ResumeLessonResponse:
+        checkpoint = request.checkpoint
+        with self._store.write() as txn:
+            lesson = catalogue.find_lesson(txn, checkpoint.lesson_id)
+            if request.HasField("environment"):
+                require_agreement(lesson.environment, label(lesson), request.environment, same_lanes=True)
+            progress.check_restored(checkpoint.progress, lesson.settings, _ladder(txn, lesson))
+            steps = checkpoint.progress.steps
+            writers.start_epoch(label(lesson), lesson.cuts, lesson.progress.steps, checkpoint.epoch, steps)
+            if lesson.replay_id:
+                replay = catalogue.find_recording(txn, lesson.replay_id)
+                recordings.resume(txn, replay, checkpoint.epoch, checkpoint.replay_steps)
+            txn.drop(Table.EVENTS, lesson.id, checkpoint.events)
+            lesson.progress.CopyFrom(checkpoint.progress)
+            progress.refresh(lesson)
+            _save(txn, lesson, [])
+        return pb.ResumeLessonResponse(lesson=lesson)
+
+    def close_lesson(self, request: pb.CloseLessonRequest) -> pb.CloseLessonResponse:
+        with self._store.write() as txn:
+            lesson = catalogue.find_lesson(txn, request.lesson, request.epoch)
+            lesson.open = False
+            catalogue.save(txn, lesson)
+        self._sampler.forget(lesson)
+        return pb.CloseLessonResponse()
+
+    def get_lesson(self, request: pb.GetLessonRequest) -> pb.GetLessonResponse:
+        with self._store.read() as txn:
+            return pb.GetLessonResponse(lesson=catalogue.find_lesson(txn, request.lesson))
+
+    def list_lessons(self, request: pb.ListLessonsRequest) -> Iterator[pb.ListLessonsResponse]:
+        with self._store.read() as txn:
+            lessons = catalogue.all_lessons(txn)
+        return (pb.ListLessonsResponse(lesson=lesson) for lesson in lessons)
+
+    def list_events(self, request: pb.ListEventsRequest) -> Iterator[pb.ListEventsResponse]:
+        reference, start = request.lesson, request.skip
+        while True:
+            with self._store.read() as txn:
+                reference = catalogue.find_lesson(txn, reference).id
+                found = islice(txn.scan(Table.EVENTS, reference, start), _EVENTS_A_PART)
+                events = [Event.FromString(bytes(value)) for _, value in found]
+            if not events:
+                return
+            yield pb.ListEventsResponse(events=events)
+            start += len(events)
+
+    def delete_lesson(self, request: pb.DeleteLessonRequest) -> pb.DeleteLessonResponse:
+        with self._store.write() as txn:
+            lesson = catalogue.find_lesson(txn, request.lesson)
+            if lesson.replay_id:
+                catalogue.erase(txn, Recording(id=lesson.replay_id))
+            catalogue.erase(txn, lesson)
+        self._sampler.forget(lesson)
+        return pb.DeleteLessonResponse()
+
+
+def _ladder(txn: Transaction, lesson: Lesson) -> progress.Ladder:
+    return catalogue.teacher_of(txn, lesson).snapshots if lesson.teacher_id else []
+
+
+def _event_count(txn: Transaction, lesson: Lesson) -> int:
+    last = txn.floor(Table.EVENTS, lesson.id, END)
+    return 0 if last is None else last + 1
+
+
+def _save(txn: Transaction, lesson: Lesson, events: Sequence[Event]) -> None:
+    lesson.open, lesson.update_time = True, time.time()
+    catalogue.save(txn, lesson)
+    for number, event in enumerate(events, _event_count(txn, lesson)):
+        txn.put(Table.EVENTS, lesson.id, number, event.SerializeToString())

@@ -1,0 +1,154 @@
+"""Applies the rules of teaching to a lesson's record. No I/O."""
+
+import math
+from collections.abc import Sequence
+
+from zpdrl.errors import InvalidArgumentError
+from zpdrl.teaching import Choice, Strategy, select, selection
+from zpdrl.teaching.blend import Annealing
+from zpdrl.teaching.sync import RewardQueue, SyncRule, push
+from zpdrl.v1 import resources_pb2 as pb
+
+Ladder = Sequence[pb.Snapshot]
+
+_DEFAULTS = pb.LessonSettings(
+    strategy="zone",
+    sync="fixed:1000",
+    seed=0,
+    gamma=0.99,
+    n_step=1,
+    capacity=100_000,
+    share=0.5,
+    anneal_steps=100_000,
+    share_floor=0.0,
+    share_recovers=True,
+    min_episodes=10,
+    score_window=100,
+    max_holds=4,
+    replay=pb.REPLAY_LOCAL,
+)
+_RANGES = {
+    "gamma": (0, 1),
+    "n_step": (1, 100),
+    "capacity": (1, 10**10),
+    "share": (0, 1),
+    "anneal_steps": (1, 10**15),
+    "share_floor": (0, 1),
+    "min_episodes": (1, 10**9),
+    "score_window": (1, 10_000),
+    "replay": (pb.REPLAY_LOCAL, pb.REPLAY_HOSTED),
+}
+
+
+def with_defaults(given: pb.LessonSettings) -> pb.LessonSettings:
+    settings = pb.LessonSettings()
+    settings.MergeFrom(_DEFAULTS)
+    settings.MergeFrom(given)
+    settings.strategy = str(Strategy.parse(settings.strategy))
+    settings.sync = str(SyncRule.parse(settings.sync))
+    for name, (low, high) in _RANGES.items():
+        if not low <= getattr(settings, name) <= high:
+            raise InvalidArgumentError(f"{name} is {getattr(settings, name)}. Use a value from {low} to {high:,}.")
+    if settings.capacity < settings.n_step:
+        raise InvalidArgumentError(f"capacity is {settings.capacity}. Use at least n_step, {settings.n_step}.")
+    return settings
+
+
+def as_selection(choice: Choice, ladder: Ladder) -> pb.Selection:
+    snapshots = [ladder[i] for i in choice.indices]
+    return pb.Selection(matched=choice.matched, snapshots=snapshots, weights=choice.weights, reason=choice.reason)
+
+
+def level(lesson: pb.Lesson, ladder: Ladder) -> float:
+    first = [snapshot.score for snapshot in ladder[:1]]
+    return selection.level(first, lesson.score, lesson.progress.episodes, lesson.settings.min_episodes)
+
+
+def begin(lesson: pb.Lesson, ladder: Ladder) -> list[pb.Event]:
+    refresh(lesson)
+    return _select(lesson, ladder) if ladder and lesson.settings.strategy != "manual" else []
+
+
+def advance(lesson: pb.Lesson, ladder: Ladder, rewards: Sequence[float], scores: Sequence[float]) -> list[pb.Event]:
+    """Takes in one report: its steps' rewards and its episodes' scores. Returns the decisions."""
+    settings, progress = lesson.settings, lesson.progress
+    queue = RewardQueue(progress.old_sum if progress.HasField("old_sum") else None, progress.new_sum, progress.holds)
+    queue, checks = push(SyncRule.parse(settings.sync), queue, progress.steps, rewards, settings.max_holds)
+    progress.new_sum, progress.holds = queue.new_sum, queue.holds
+    if queue.old_sum is not None:
+        progress.old_sum = queue.old_sum
+
+    before = level(lesson, ladder)
+    progress.steps += len(rewards)
+    progress.episodes += len(scores)
+    progress.recent_scores[:] = [*progress.recent_scores, *scores][-settings.score_window :]
+    progress.annealed = _annealing(settings).advance(progress.annealed, progress.annealing, len(rewards))
+    refresh(lesson)
+    events = [
+        _event(lesson, check.step, pb.EVENT_KIND_SYNC if check.sync else pb.EVENT_KIND_HOLD, check.reason)
+        for check in checks
+    ]
+    if ladder:
+        ladder_scores = [snapshot.score for snapshot in ladder]
+        reached = progress.episodes >= settings.min_episodes and lesson.score >= max(ladder_scores)
+        progress.annealing = _annealing(settings).is_falling(progress.annealing, reached)
+        strategy = Strategy.parse(settings.strategy)
+        if selection.is_due(strategy, ladder_scores, progress.selection.matched, before, level(lesson, ladder)):
+            events += _select(lesson, ladder)
+    return events
+
+
+def refresh(lesson: pb.Lesson) -> None:
+    """Sets the fields that follow from the lesson's progress."""
+    recent = lesson.progress.recent_scores
+    lesson.ClearField("score")
+    if recent:
+        lesson.score = math.fsum(recent) / len(recent)
+    lesson.share = _annealing(lesson.settings).share_at(lesson.progress.annealed) if lesson.teacher_id else 0.0
+
+
+def adopt(lesson: pb.Lesson, ladder: Ladder, choice: Choice) -> list[pb.Event]:
+    """Makes a choice the lesson's selection. It is an event if the snapshots differ, not if only weights moved."""
+    progress = lesson.progress
+    changed = choice.indices != tuple(snapshot.index for snapshot in progress.selection.snapshots)
+    progress.selection.CopyFrom(as_selection(choice, ladder))
+    progress.selections += 1
+    return [_event(lesson, progress.steps, pb.EVENT_KIND_SELECTION, choice.reason, choice)] if changed else []
+
+
+def check_restored(progress: pb.Progress, settings: pb.LessonSettings, ladder: Ladder) -> None:
+    """Refuses progress that this lesson cannot have had."""
+    chosen = progress.selection
+    numbers = [*progress.recent_scores, *chosen.weights, progress.old_sum, progress.new_sum]
+    if not (
+        all(map(math.isfinite, numbers))
+        and progress.annealed <= settings.anneal_steps
+        and len(chosen.weights) == len(chosen.snapshots)
+        and chosen.matched < max(len(ladder), 1)
+        and all(each.index < len(ladder) and each == ladder[each.index] for each in chosen.snapshots)
+    ):
+        raise InvalidArgumentError("The checkpoint does not fit its lesson. Pass it as the registry returned it.")
+
+
+def _select(lesson: pb.Lesson, ladder: Ladder) -> list[pb.Event]:
+    seed = f"{lesson.settings.seed}:{lesson.progress.selections}"
+    scores = [snapshot.score for snapshot in ladder]
+    return adopt(lesson, ladder, select(scores, level(lesson, ladder), lesson.settings.strategy, seed))
+
+
+def _annealing(settings: pb.LessonSettings) -> Annealing:
+    return Annealing(settings.share, settings.share_floor, settings.anneal_steps, settings.share_recovers)
+
+
+def _event(
+    lesson: pb.Lesson, step: int, kind: "pb.EventKind.ValueType", reason: str, choice: Choice | None = None
+) -> pb.Event:
+    return pb.Event(
+        step=step,
+        kind=kind,
+        reason=reason,
+        score=lesson.score if lesson.HasField("score") else None,
+        share=lesson.share,
+        indices=choice.indices if choice else (),
+        weights=choice.weights if choice else (),
+    )

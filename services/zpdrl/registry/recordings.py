@@ -1,0 +1,227 @@
+"""The calls of the TeacherRegistry service. Each method is named after its call."""
+
+import time
+from collections.abc import Iterator
+from itertools import chain, islice
+
+from zpdrl.errors import AlreadyExistsError, FailedPreconditionError, InvalidArgumentError, NotFoundError
+from zpdrl.experience.checks import check_episodes
+from zpdrl.experience.layout import Layout, require_agreement
+from zpdrl.experience.packer import Packer
+from zpdrl.experience.plain import steps_from
+from zpdrl.registry import catalogue, chunks, snapshots, writers
+from zpdrl.registry.catalogue import label
+from zpdrl.registry.progress import as_selection
+from zpdrl.registry.recent import Recent
+from zpdrl.registry.store import Store, Table, Transaction
+from zpdrl.teaching import select
+from zpdrl.v1 import registry_pb2 as pb
+from zpdrl.v1.resources_pb2 import Recording
+
+_MAX_WEIGHTS_BYTES = 1 << 30
+_PART_BYTES = 1 << 20
+_EPISODES_A_PART = 10_000
+
+
+def check_environment(recording: Recording) -> None:
+    environment = recording.environment
+    Layout(environment)
+    writers.check_notes(recording.settings, environment.preprocessing, {environment.id: environment.game})
+
+
+def resume(txn: Transaction, recording: Recording, epoch: int, steps: int) -> None:
+    writers.start_epoch(label(recording), recording.cuts, recording.steps, epoch, steps)
+    chunks.cut_back(txn, recording, Layout(recording.environment), steps)
+    snapshots.cut_back(txn, recording)
+    catalogue.save(txn, recording)
+
+
+class Recordings:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        # For writers that send plain tensors, by recording and epoch.
+        self._packers: Recent[tuple[str, int], Packer] = Recent()
+
+    def create_recording(self, request: pb.CreateRecordingRequest) -> pb.CreateRecordingResponse:
+        writers.check_name(request.name)
+        recording = Recording(
+            id=writers.new_id(request.id),
+            name=request.name,
+            environment=request.environment,
+            settings=request.settings,
+            snapshot_every=request.snapshot_every,
+            create_time=time.time(),
+        )
+        check_environment(recording)
+        with self._store.write() as txn:
+            holder = txn.get(Table.NAMES, request.name)
+            if holder is not None and str(holder, "ascii") == request.id:
+                return pb.CreateRecordingResponse(recording=catalogue.find_recording(txn, request.id))
+            if holder is not None or catalogue.is_taken(txn, recording.id):
+                raise AlreadyExistsError(
+                    f"A recording named {request.name!r} exists already. Choose another name, resume its run, or "
+                    "remove it with `zpdrl teachers delete`."
+                )
+            txn.put(Table.NAMES, recording.name, 0, recording.id.encode())
+            catalogue.save(txn, recording)
+        return pb.CreateRecordingResponse(recording=recording)
+
+    def append_steps(self, request: pb.AppendStepsRequest) -> pb.AppendStepsResponse:
+        receipt = writers.fingerprint(request)
+        stop = request.offset + (request.chunk.count or len(request.steps.reward))
+        with self._store.write() as txn:
+            recording = catalogue.find_unfinished(txn, request.recording, request.epoch)
+            if request.offset == recording.steps:
+                self._append(txn, recording, request, stop)
+                txn.put(Table.RECEIPTS, recording.id, request.offset, receipt)
+                catalogue.save(txn, recording)
+            elif bytes(txn.get(Table.RECEIPTS, recording.id, request.offset) or b"") != receipt:
+                raise writers.wrong_offset(label(recording), recording.steps, request.offset)
+        completed = [snapshot for snapshot in recording.snapshots if request.offset < snapshot.cut_step <= stop]
+        return pb.AppendStepsResponse(steps=stop, snapshots=completed)
+
+    def _append(self, txn: Transaction, recording: Recording, request: pb.AppendStepsRequest, stop: int) -> None:
+        layout = Layout(recording.environment)
+        check_episodes(request.episodes, request.offset, stop)
+        if request.HasField("chunk"):
+            chunks.check(txn, recording, layout, request.chunk)
+            chunks.add(txn, recording, request.chunk)
+        else:
+            steps = steps_from(layout, request.steps)
+            writer = (recording.id, request.epoch)
+            packer = self._packers.get(writer)
+            # A packer is ahead of the store after a commit that failed.
+            if not packer or packer.steps != recording.steps:
+                packer = self._packers.put(writer, Packer(layout, recording.steps, recording.frames))
+            for step in steps:
+                packer.add(step)
+                if packer.full or packer.steps == stop:
+                    chunks.add(txn, recording, packer.flush())
+        if recording.capacity:
+            chunks.free_old(txn, recording, layout)
+        else:
+            snapshots.add_episodes(txn, recording, request.episodes)
+
+    def cut_snapshot(self, request: pb.CutSnapshotRequest) -> pb.CutSnapshotResponse:
+        with self._store.write() as txn:
+            recording = _named(catalogue.find_unfinished(txn, request.recording, request.epoch))
+            if request.remainder:
+                snapshot = snapshots.cut_remainder(txn, recording)
+            else:
+                score = request.score if request.HasField("score") else None
+                snapshot = snapshots.cut_by_hand(txn, recording, request.start, request.stop, score)
+            catalogue.save(txn, recording)
+        return pb.CutSnapshotResponse(snapshot=snapshot)
+
+    def put_weights(self, parts: Iterator[pb.PutWeightsRequest]) -> pb.PutWeightsResponse:
+        request, weights = next(parts, pb.PutWeightsRequest()), bytearray()
+        if not 0 < request.total_bytes <= _MAX_WEIGHTS_BYTES:
+            raise InvalidArgumentError(f"The weights have {request.total_bytes} bytes. Send from 1 byte to 1 GiB.")
+        for part in chain([request], parts):
+            weights += part.data
+            if len(weights) > request.total_bytes:
+                break
+        if len(weights) != request.total_bytes:
+            raise InvalidArgumentError(
+                f"The parts do not add up to total_bytes, {request.total_bytes}. Send them again."
+            )
+        with self._store.write() as txn:
+            recording = catalogue.find_unfinished(txn, request.recording, request.epoch)
+            snapshots.at(recording, request.index).weights_bytes = len(weights)
+            txn.put(Table.WEIGHTS, recording.id, request.index, bytes(weights))
+            catalogue.save(txn, recording)
+        return pb.PutWeightsResponse()
+
+    def get_weights(self, request: pb.GetWeightsRequest) -> Iterator[pb.GetWeightsResponse]:
+        with self._store.read() as txn:
+            recording = catalogue.find_recording(txn, request.recording)
+            if not snapshots.at(recording, request.index).weights_bytes:
+                raise NotFoundError(
+                    f"Snapshot {request.index} of {label(recording)} has no weights. Record with `weights=`."
+                )
+            weights = bytes(txn.require(Table.WEIGHTS, recording.id, request.index))
+        for start in range(0, len(weights), _PART_BYTES):
+            yield pb.GetWeightsResponse(data=weights[start : start + _PART_BYTES])
+
+    def finish_recording(self, request: pb.FinishRecordingRequest) -> pb.FinishRecordingResponse:
+        with self._store.write() as txn:
+            recording = _named(catalogue.find_recording(txn, request.recording))
+            writers.check_epoch(label(recording), recording.cuts, request.epoch)
+            snapshots.cut_remainder(txn, recording)
+            recording.finished = True
+            txn.drop(Table.RECEIPTS, recording.id)
+            catalogue.save(txn, recording)
+        self._packers.drop((recording.id, request.epoch))
+        return pb.FinishRecordingResponse(recording=recording)
+
+    def resume_recording(self, request: pb.ResumeRecordingRequest) -> pb.ResumeRecordingResponse:
+        with self._store.write() as txn:
+            recording = _named(catalogue.find_unfinished(txn, request.recording, None))
+            if request.HasField("environment"):
+                require_agreement(recording.environment, label(recording), request.environment, same_lanes=True)
+            resume(txn, recording, request.epoch, request.steps)
+        return pb.ResumeRecordingResponse(recording=recording)
+
+    def get_recording(self, request: pb.GetRecordingRequest) -> pb.GetRecordingResponse:
+        with self._store.read() as txn:
+            return pb.GetRecordingResponse(recording=catalogue.find_recording(txn, request.recording))
+
+    def list_recordings(self, request: pb.ListRecordingsRequest) -> Iterator[pb.ListRecordingsResponse]:
+        with self._store.read() as txn:
+            recordings = catalogue.named_recordings(txn)
+        return (pb.ListRecordingsResponse(recording=recording) for recording in recordings)
+
+    def list_episodes(self, request: pb.ListEpisodesRequest) -> Iterator[pb.ListEpisodesResponse]:
+        reference, start = request.recording, 0
+        while True:
+            with self._store.read() as txn:
+                reference = catalogue.find_recording(txn, reference).id
+                episodes = list(islice(snapshots.episodes(txn, reference, start), _EPISODES_A_PART))
+            if not episodes:
+                return
+            yield pb.ListEpisodesResponse(episodes=episodes)
+            start = episodes[-1].step + 1
+
+    def read_chunks(self, request: pb.ReadChunksRequest) -> Iterator[pb.ReadChunksResponse]:
+        with self._store.read() as txn:
+            recording = catalogue.find_recording(txn, request.recording)
+        start, stop, dictionary_id = request.start, min(request.stop, recording.steps), 0
+        while start < stop:
+            with self._store.read() as txn:
+                chunk = chunks.holding(txn, recording.id, start)
+                if not chunk or catalogue.find_recording(txn, recording.id).cuts != recording.cuts:
+                    raise FailedPreconditionError(f"{label(recording)} no longer holds step {start}. Read it again.")
+                if chunk.frame_sizes:
+                    chunk.frames = bytes(txn.require(Table.FRAMES, recording.id, chunk.start))
+                if chunk.dictionary_id not in (0, dictionary_id):
+                    dictionary_id = chunk.dictionary_id
+                    chunk.dictionary = bytes(txn.require(Table.DICTIONARIES, recording.id, dictionary_id))
+            yield pb.ReadChunksResponse(chunk=chunk)
+            start = chunk.start + chunk.count
+
+    def delete_recording(self, request: pb.DeleteRecordingRequest) -> pb.DeleteRecordingResponse:
+        with self._store.write() as txn:
+            recording = _named(catalogue.find_recording(txn, request.recording))
+            users = [
+                each.id[:8] for each in catalogue.all_lessons(txn) if each.open and each.teacher_id == recording.id
+            ]
+            if users:
+                raise FailedPreconditionError(
+                    f"{label(recording)} is teaching open lessons ({', '.join(users[:20])}). "
+                    "Let them end, or remove them with `zpdrl lessons delete`."
+                )
+            catalogue.erase(txn, recording)
+        return pb.DeleteRecordingResponse()
+
+    def select_teacher(self, request: pb.SelectTeacherRequest) -> pb.SelectTeacherResponse:
+        with self._store.read() as txn:
+            ladder = catalogue.find_teacher(txn, request.teacher).snapshots
+        seed = request.seed if request.HasField("seed") else None
+        choice = select([snapshot.score for snapshot in ladder], request.reward, request.strategy or "zone", seed)
+        return pb.SelectTeacherResponse(selection=as_selection(choice, ladder))
+
+
+def _named(recording: Recording) -> Recording:
+    if recording.capacity:
+        raise FailedPreconditionError(f"{label(recording)} is a hosted replay. Resume or delete its lesson instead.")
+    return recording

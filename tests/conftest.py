@@ -1,0 +1,19 @@
+import pytest
+
+from zpdrl.client import connect
+from zpdrl.folder import Folder
+from zpdrl.registry.server import Server
+
+
+@pytest.fixture
+def address(tmp_path_factory):
+    """A real registry on loopback, with an empty store."""
+    server = Server(Folder(tmp_path_factory.mktemp("registry")), "127.0.0.1:0")
+    yield server.address
+    server.stop(grace=0)
+
+
+@pytest.fixture
+def registry(address):
+    with connect(address) as connection:
+        yield connection
