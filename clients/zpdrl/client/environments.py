@@ -28,10 +28,17 @@ class Description:
     # The key in `info` of the episode statistics, if a wrapper keeps them.
     statistics: str | None
 
+    @property
+    def scored_by_game(self) -> bool:
+        """False where an episode's score is just the sum of its learning rewards."""
+        return self.layout.environment.preprocessing["score"] != "learning"
+
 
 @dataclass
 class _Findings:
-    preprocessing: dict[str, str] = field(default_factory=lambda: {"reward": "raw", "life_terminal": "false"})
+    preprocessing: dict[str, str] = field(
+        default_factory=lambda: {"reward": "raw", "life_terminal": "false", "score": "game"}
+    )
     statistics: str | None = None
     lost: str | None = None
 
@@ -52,6 +59,8 @@ def describe(env: Any, declared: Mapping[str, object] | None = None) -> Descript
         _inspect(layer, findings)
         _declare(getattr(layer, "zpdrl_preprocessing", None), findings)
     _declare(declared, findings)
+    if findings.preprocessing["score"] == "learning":
+        findings.lost, findings.statistics = None, "episode"
     if findings.lost:
         raise FailedPreconditionError(findings.lost)
     if findings.altered and not findings.statistics:

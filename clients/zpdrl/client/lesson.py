@@ -158,9 +158,6 @@ class Lesson:
             self._drop_prefetched()
         return self._take(self._blended, batch_size, beta)
 
-    def samples(self, batch_size: int, count: int) -> list[Batch]:
-        return [self.sample(batch_size) for _ in range(count)]
-
     def teacher_batch(self, batch_size: int, beta: float = 0.5) -> Batch:
         """Rows of the selected snapshots alone. `share` says how many of a batch they should be."""
         if not self._has_teacher:

@@ -27,7 +27,7 @@ class Observer:
         self._description, self._layout = description, description.layout
         self._lanes = [_Lane() for _ in range(self._layout.lanes)]
         self._shape = (self._layout.lanes,) if description.autoreset else ()
-        self._statistics = description.statistics
+        self._statistics, self._scored_by_game = description.statistics, description.scored_by_game
         self._last_arrays: list[Array] = []
 
     def restart(self, lanes: Iterable[int] | None = None) -> None:
@@ -39,7 +39,7 @@ class Observer:
     ) -> list[tuple[Step, float | None]]:
         """Copies of the real transitions, each with a score if it ended a game. A refused call changes nothing."""
         layout, shape = self._layout, self._shape
-        if info is None and self._description.altered:
+        if info is None and self._description.altered and self._scored_by_game:
             raise InvalidArgumentError(
                 "This environment's rewards or terminals are not the game's, so its score is in `info`. "
                 "Pass `info` to observe()."
@@ -81,6 +81,8 @@ class Observer:
         state = self._lanes[step.lane]
         state.total = step.reward if step.first else state.total + step.reward
         state.next_obs, state.done = step.next_obs, step.terminated or step.truncated
+        if not self._scored_by_game:
+            return state.total if state.done else None
         if reported is not None:
             self._statistics = self._statistics or "episode"
             return reported

@@ -36,7 +36,7 @@ class Recorder:
         self._observer = Observer(description)
         self._writer = Writer(rpc, recording, description.layout)
         self._window_start = recording.snapshots[-1].stop if recording.snapshots else 0
-        self._closed = False
+        self._staged, self._closed = recording.staged, False
 
     @property
     def steps(self) -> int:
@@ -101,23 +101,27 @@ class Recorder:
             last = self._rpc.call(pb.CutSnapshotResponse, build(pb.CutSnapshotRequest, **writer, remainder=True))
             self._put_weights(last.snapshot, self._encode(None))
         finished = self._rpc.call(pb.FinishRecordingResponse, build(pb.FinishRecordingRequest, **writer))
-        self._closed = True
+        self._staged, self._closed = False, True
         return Recording.of(finished.recording)
 
     def close(self) -> None:
-        """Saves the steps, and leaves the recording unfinished."""
-        self.flush()
-        self._closed = True
+        """Saves the steps, and leaves the recording unfinished. A staged one is deleted instead."""
+        if self._staged:
+            self._rpc.call(pb.DeleteRecordingResponse, pb.DeleteRecordingRequest(recording=self.id))
+        elif not self._closed:
+            self.flush()
+        self._staged, self._closed = False, True
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind:
+        try:
+            if not kind and not self._closed:
+                self.finish()
+        finally:
             with suppress(ZpdrlError):  # The first error is the one to show.
                 self.close()
-        elif not self._closed:
-            self.finish()
 
     def _check_open(self) -> None:
         if self._closed:

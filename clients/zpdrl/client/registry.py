@@ -54,11 +54,13 @@ class Registry:
         weights: Callable[[], Weights] | None = None,
         settings: Mapping[str, str] | None = None,
         preprocessing: Mapping[str, object] | None = None,
+        staged: bool = False,
         resume: Mapping[str, bytes] | None = None,
     ) -> Recorder:
         """Starts a recording under a free name, or resumes one from a recorder's `state_dict()`.
 
-        `weights` is called whenever a snapshot is cut; `network.state_dict` fits.
+        `weights` is called whenever a snapshot is cut; `network.state_dict` fits. A `staged` recording is all or
+        nothing: it appears when it is finished, and is deleted if it is not.
         """
         if weights is not None and not callable(weights):
             raise InvalidArgumentError("`weights` is called at each snapshot. Pass a function, such as net.state_dict.")
@@ -71,6 +73,7 @@ class Registry:
                 environment=environment,
                 snapshot_every=snapshot_every,
                 settings=settings,
+                staged=staged,
                 id=uuid.uuid4().hex,
             )
             recording = self._rpc.call(pb.CreateRecordingResponse, request).recording
@@ -111,6 +114,9 @@ class Registry:
         options = LearnerOptions(function, report_every, priority_exponent, memory_limit)
         chosen = build(resources_pb2.LessonSettings, strategy=rule, replay=_REPLAYS[replay], **settings)
         arguments = {"teacher": teacher, **MessageToDict(chosen, preserving_proto_field_name=True)}
+        if teacher is not None and self._recording(teacher).environment.preprocessing.get("score") == "learning":
+            # That teacher has lost the game's score, so the student is scored on the same scale.
+            preprocessing = {"score": "learning", **(preprocessing or {})}
         description = describe(env, preprocessing)
         environment = description.layout.environment
 

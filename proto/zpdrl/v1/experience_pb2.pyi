@@ -103,7 +103,8 @@ class Environment(google.protobuf.message.Message):
     @property
     def preprocessing(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """What lies between the game and the agent. A key is compared where both sides give it. The SDK sets "reward"
-        ("raw", "clipped", ...), "life_terminal" ("true", "false"), "frame_skip" and "sticky_actions".
+        ("raw", "clipped", ...), "life_terminal" ("true", "false"), "frame_skip", "sticky_actions" and "score"
+        ("game", or "learning" where the game's is lost and a score is the sum of an episode's learning rewards).
         """
 
     def __init__(

@@ -53,6 +53,7 @@ class CreateRecordingRequest(google.protobuf.message.Message):
     SNAPSHOT_EVERY_FIELD_NUMBER: builtins.int
     SETTINGS_FIELD_NUMBER: builtins.int
     ID_FIELD_NUMBER: builtins.int
+    STAGED_FIELD_NUMBER: builtins.int
     name: builtins.str
     """Up to 128 printable characters, with no space at either end."""
     snapshot_every: builtins.int
@@ -61,6 +62,10 @@ class CreateRecordingRequest(google.protobuf.message.Message):
     """
     id: builtins.str
     """Optional: 32 random hexadecimal digits, which become the id and make a retry harmless."""
+    staged: builtins.bool
+    """All or nothing, as for an import: the recording goes by its id alone, unlisted, and takes its name when it is
+    finished. If it is silent for ten minutes, it is deleted when the next recording is created.
+    """
     @property
     def environment(self) -> zpdrl.v1.experience_pb2.Environment:
         """Where the steps will be taken."""
@@ -77,9 +82,10 @@ class CreateRecordingRequest(google.protobuf.message.Message):
         snapshot_every: builtins.int = ...,
         settings: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
         id: builtins.str = ...,
+        staged: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["environment", b"environment"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["environment", b"environment", "id", b"id", "name", b"name", "settings", b"settings", "snapshot_every", b"snapshot_every"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["environment", b"environment", "id", b"id", "name", b"name", "settings", b"settings", "snapshot_every", b"snapshot_every", "staged", b"staged"]) -> None: ...
 
 global___CreateRecordingRequest = CreateRecordingRequest
 

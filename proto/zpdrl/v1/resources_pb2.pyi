@@ -109,6 +109,8 @@ class Recording(google.protobuf.message.Message):
     FIRST_STEP_FIELD_NUMBER: builtins.int
     CAPACITY_FIELD_NUMBER: builtins.int
     CHECKPOINT_STEP_FIELD_NUMBER: builtins.int
+    STAGED_FIELD_NUMBER: builtins.int
+    UPDATE_TIME_FIELD_NUMBER: builtins.int
     id: builtins.str
     """32 hexadecimal digits."""
     name: builtins.str
@@ -131,6 +133,10 @@ class Recording(google.protobuf.message.Message):
     """How many steps a hosted replay keeps. 0 for other recordings, which keep all."""
     checkpoint_step: builtins.int
     """The step of a hosted replay's last checkpoint, whose replay is kept too."""
+    staged: builtins.bool
+    """Whether it has yet to take its name. See CreateRecordingRequest.staged."""
+    update_time: builtins.float
+    """When it last changed, in seconds since 1970."""
     @property
     def environment(self) -> zpdrl.v1.experience_pb2.Environment:
         """Where the steps were taken."""
@@ -165,9 +171,11 @@ class Recording(google.protobuf.message.Message):
         first_step: builtins.int = ...,
         capacity: builtins.int = ...,
         checkpoint_step: builtins.int = ...,
+        staged: builtins.bool = ...,
+        update_time: builtins.float = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["environment", b"environment"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["capacity", b"capacity", "checkpoint_step", b"checkpoint_step", "create_time", b"create_time", "cuts", b"cuts", "environment", b"environment", "finished", b"finished", "first_step", b"first_step", "frames", b"frames", "id", b"id", "name", b"name", "settings", b"settings", "snapshot_every", b"snapshot_every", "snapshots", b"snapshots", "steps", b"steps", "stored_bytes", b"stored_bytes"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["capacity", b"capacity", "checkpoint_step", b"checkpoint_step", "create_time", b"create_time", "cuts", b"cuts", "environment", b"environment", "finished", b"finished", "first_step", b"first_step", "frames", b"frames", "id", b"id", "name", b"name", "settings", b"settings", "snapshot_every", b"snapshot_every", "snapshots", b"snapshots", "staged", b"staged", "steps", b"steps", "stored_bytes", b"stored_bytes", "update_time", b"update_time"]) -> None: ...
 
 global___Recording = Recording
 

@@ -2,7 +2,7 @@
 
 import time
 
-from zpdrl.errors import FailedPreconditionError, NotFoundError, did_you_mean
+from zpdrl.errors import AlreadyExistsError, FailedPreconditionError, NotFoundError, did_you_mean
 from zpdrl.registry.store import Table, Transaction
 from zpdrl.registry.writers import check_epoch, is_id, is_name
 from zpdrl.v1.resources_pb2 import Lesson, Recording
@@ -15,6 +15,7 @@ def label(record: Recording | Lesson) -> str:
 
 
 def save(txn: Transaction, record: Recording | Lesson) -> None:
+    record.update_time = time.time()
     table = Table.RECORDINGS if isinstance(record, Recording) else Table.LESSONS
     txn.put(table, record.id, 0, record.SerializeToString())
 
@@ -22,8 +23,30 @@ def save(txn: Transaction, record: Recording | Lesson) -> None:
 def erase(txn: Transaction, record: Recording | Lesson) -> None:
     for table in Table:
         txn.drop(table, record.id)
-    if isinstance(record, Recording) and record.name:
+    if isinstance(record, Recording) and record.name and not record.staged:
         txn.drop(Table.NAMES, record.name)
+
+
+def erase_abandoned(txn: Transaction) -> None:
+    """Erases the staged recordings whose writers have gone."""
+    recordings = [Recording.FromString(bytes(value)) for value in txn.scan_all(Table.RECORDINGS)]
+    for recording in recordings:
+        if recording.staged and time.time() - recording.update_time > SILENCE_SECONDS:
+            erase(txn, recording)
+
+
+def require_free(txn: Transaction, name: str) -> None:
+    if txn.get(Table.NAMES, name) is not None:
+        raise AlreadyExistsError(
+            f"A recording named {name!r} exists already. Choose another name, resume its run, or remove it with "
+            "`zpdrl teachers delete`."
+        )
+
+
+def take_name(txn: Transaction, recording: Recording) -> None:
+    require_free(txn, recording.name)
+    txn.put(Table.NAMES, recording.name, 0, recording.id.encode())
+    recording.staged = False
 
 
 def is_taken(txn: Transaction, an_id: str) -> bool:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from zpdrl.errors import AlreadyExistsError, FailedPreconditionError
+from zpdrl.errors import FailedPreconditionError
 from zpdrl.experience.checks import check_episodes, check_rewards, check_step_count
 from zpdrl.experience.layout import require_agreement
 from zpdrl.registry import catalogue, progress, recordings, writers
@@ -47,7 +47,7 @@ class Lessons:
             if catalogue.is_taken(txn, lesson.id):
                 earlier = txn.message(Lesson, Table.LESSONS, lesson.id)
                 if not earlier or earlier.progress.steps or earlier.settings != settings:
-                    raise AlreadyExistsError(f"The id {lesson.id} is taken. Send a new random one, or none.")
+                    raise writers.id_taken(lesson.id)
                 return pb.OpenLessonResponse(lesson=earlier)
             if request.teacher:
                 teacher = catalogue.find_teacher(txn, request.teacher)
@@ -178,7 +178,7 @@ def _event_count(txn: Transaction, lesson: Lesson) -> int:
 
 
 def _save(txn: Transaction, lesson: Lesson, events: Sequence[Event]) -> None:
-    lesson.open, lesson.update_time = True, time.time()
+    lesson.open = True
     catalogue.save(txn, lesson)
     for number, event in enumerate(events, _event_count(txn, lesson)):
         txn.put(Table.EVENTS, lesson.id, number, event.SerializeToString())

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from itertools import chain, islice
 
-from zpdrl.errors import AlreadyExistsError, FailedPreconditionError, InvalidArgumentError, NotFoundError
+from zpdrl.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
 from zpdrl.experience.checks import check_episodes
 from zpdrl.experience.layout import Layout, require_agreement
 from zpdrl.experience.packer import Packer
@@ -51,18 +51,20 @@ class Recordings:
             settings=request.settings,
             snapshot_every=request.snapshot_every,
             create_time=time.time(),
+            staged=request.staged,
         )
         check_environment(recording)
         with self._store.write() as txn:
-            holder = txn.get(Table.NAMES, request.name)
-            if holder is not None and str(holder, "ascii") == request.id:
-                return pb.CreateRecordingResponse(recording=catalogue.find_recording(txn, request.id))
-            if holder is not None or catalogue.is_taken(txn, recording.id):
-                raise AlreadyExistsError(
-                    f"A recording named {request.name!r} exists already. Choose another name, resume its run, or "
-                    "remove it with `zpdrl teachers delete`."
-                )
-            txn.put(Table.NAMES, recording.name, 0, recording.id.encode())
+            if catalogue.is_taken(txn, recording.id):
+                earlier = txn.message(Recording, Table.RECORDINGS, recording.id)
+                if not earlier or earlier.steps or earlier.name != recording.name:
+                    raise writers.id_taken(recording.id)
+                return pb.CreateRecordingResponse(recording=earlier)
+            catalogue.erase_abandoned(txn)
+            if request.staged:
+                catalogue.require_free(txn, recording.name)
+            else:
+                catalogue.take_name(txn, recording)
             catalogue.save(txn, recording)
         return pb.CreateRecordingResponse(recording=recording)
 
@@ -147,10 +149,13 @@ class Recordings:
         with self._store.write() as txn:
             recording = _named(catalogue.find_recording(txn, request.recording))
             writers.check_epoch(label(recording), recording.cuts, request.epoch)
-            snapshots.cut_remainder(txn, recording)
-            recording.finished = True
-            txn.drop(Table.RECEIPTS, recording.id)
-            catalogue.save(txn, recording)
+            if not recording.finished:
+                snapshots.cut_remainder(txn, recording)
+                if recording.staged:
+                    catalogue.take_name(txn, recording)
+                recording.finished = True
+                txn.drop(Table.RECEIPTS, recording.id)
+                catalogue.save(txn, recording)
         self._packers.drop((recording.id, request.epoch))
         return pb.FinishRecordingResponse(recording=recording)
 

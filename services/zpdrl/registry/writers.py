@@ -7,7 +7,7 @@ from collections.abc import Mapping, MutableSequence, Sequence
 
 from google.protobuf.message import Message
 
-from zpdrl.errors import AbortedError, FailedPreconditionError, InvalidArgumentError
+from zpdrl.errors import AbortedError, AlreadyExistsError, FailedPreconditionError, InvalidArgumentError
 
 MAX_NAME_LENGTH = 128
 _MAX_NAME_BYTES = 480  # An LMDB key holds 511.
@@ -22,6 +22,10 @@ def new_id(requested: str) -> str:
     if requested and not is_id(requested):
         raise InvalidArgumentError("An id is 32 hexadecimal digits in lower case. Leave it empty to have one made.")
     return requested or uuid.uuid4().hex
+
+
+def id_taken(an_id: str) -> AlreadyExistsError:
+    return AlreadyExistsError(f"The id {an_id} is taken. Send a new random one, or none.")
 
 
 def is_name(name: str) -> bool:
