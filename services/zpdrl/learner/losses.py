@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from zpdrl.adapters.margin import large_margin as large_margin
+
 
 def at(values: Tensor, action: Tensor) -> Tensor:
     """Each row's value, or distribution over atoms, for its action."""
@@ -37,9 +39,3 @@ def categorical_q_learning(
     target = categorical_projection(next_logits.softmax(1), support, reward, discount)
     loss = functional.cross_entropy(logits, target, reduction="none")
     return loss, loss.detach()
-
-
-def large_margin(q_values: Tensor, action: Tensor, is_teacher: Tensor, margin: float) -> Tensor:
-    """How far the teacher's action is from leading all others by `margin`. Zero on student rows."""
-    margins = torch.full_like(q_values, margin).scatter_(1, action.unsqueeze(1), 0.0)
-    return ((q_values + margins).max(1).values - at(q_values, action)) * is_teacher
