@@ -45,7 +45,7 @@ class Settings:
     # Replay and target network
     replay: Literal["local", "hosted"] = "local"
     capacity: int = 100_000
-    sync: str = "fixed:500"
+    sync: str = "fixed:100"
     max_holds: int = 4
 
     # Updates
@@ -55,7 +55,7 @@ class Settings:
     gamma: float = 0.99
     loss: Literal["squared", "huber"] = "squared"
     optimizer: Literal["adam", "rmsprop"] = "adam"
-    learning_rate: float = 5e-4
+    learning_rate: float = 1e-3
     optimizer_epsilon: float = 1e-8
     max_grad_norm: float = 10.0
     epsilon: str = "0:1,10%:0.05"

@@ -1,0 +1,187 @@
+"""`zpdrl train`, `eval` and `demo`. The learner is imported inside them, because torch is optional and slow to load."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from statistics import fmean, pstdev
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from zpdrl.cli.options import JsonOption, RegistryOption, connect
+from zpdrl.cli.printing import print_json
+from zpdrl.errors import InvalidArgumentError
+
+if TYPE_CHECKING:
+    from zpdrl.learner.runs import Row
+    from zpdrl.learner.settings import Settings
+
+
+def _option(panel: str, text: str, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel=panel, show_default=False, **more)
+
+
+Text = str | None
+Count = int | None
+SetOption = Annotated[
+    list[str] | None,
+    _option("Options", "Any other setting; may be repeated.", "--set", metavar="KEY=VALUE"),
+]
+
+
+def train(
+    env: Annotated[Text, typer.Argument(help="An Atari game or a Gymnasium id with discrete actions.")] = None,
+    steps: Annotated[Count, _option("Learning", "Environment steps to train for.")] = None,
+    agent: Annotated[Text, _option("Learning", "dqn, ddqn (the default) or rainbow.")] = None,
+    preset: Annotated[Text, _option("Learning", "A paper's settings, such as zpd-student or as-dqn.")] = None,
+    seed: Annotated[Count, _option("Learning", "The same seed gives the same run.")] = None,
+    sync: Annotated[Text, _option("Learning", "Target sync: fixed:C, adaptive:C or adaptive-paper:C.")] = None,
+    update_every: Annotated[Count, _option("Learning", "Steps per gradient update.")] = None,
+    warmup: Annotated[Count, _option("Learning", "Random steps before the first update.")] = None,
+    eval_every: Annotated[Count, _option("Learning", "Steps between evaluation phases.")] = None,
+    teacher: Annotated[Text, _option("Teaching", "Learn from this teacher.")] = None,
+    strategy: Annotated[Text, _option("Teaching", "zone, ahead:K, best, random, or file.py:function.")] = None,
+    replay: Annotated[Text, _option("Teaching", "Keep the replay here (local) or in the registry (hosted).")] = None,
+    record: Annotated[Text, _option("Teaching", "Record this run as a teacher with this name.")] = None,
+    snapshot_every: Annotated[Count, _option("Teaching", "Steps per snapshot; by default 1/24 of the run.")] = None,
+    device: Annotated[Text, _option("Machine", "auto, cpu, cuda or cuda:N.")] = None,
+    precision: Annotated[Text, _option("Machine", "auto, bf16 or fp32.")] = None,
+    out: Annotated[Path | None, typer.Option(help="The run's folder; by default a new one under runs/.")] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Continue from the run's checkpoint, if any.")] = False,
+    set_: SetOption = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print every setting as JSON, and stop.")] = False,
+    registry: RegistryOption = None,
+) -> None:
+    """Train a Q-learner, alone or from a teacher, and optionally record it as a teacher."""
+    flags = dict(locals())
+    from zpdrl.learner import runs
+    from zpdrl.learner.settings import Settings, resolve
+
+    given = {key: value for key, value in flags.items() if key in Settings.__annotations__ and value is not None}
+    given |= _pairs(set_)
+    if resume and out and not env:
+        given = asdict(runs.read_settings(out)) | given
+    settings = resolve(given)
+    if dry_run:
+        print_json(settings)
+        return
+
+    from zpdrl.learner import folders, training
+
+    folder = out or folders.default_folder(settings, resume)
+    with connect(registry) as connection, _progress_bar(folder.name, settings) as show:
+        run = training.train(settings, connection, folder, resume, show)
+    assert run.end
+    typer.echo(
+        f"Trained for {run.end['step']:,} steps and {run.end['updates']:,} updates in {run.end['seconds']:,.0f} s. "
+        f"Score {_score(run.end['score'])}. The run is in {folder}."
+    )
+    if run.ladder:
+        scores = [snapshot["score"] for snapshot in run.ladder]
+        typer.echo(
+            f"Teacher {settings.record}: {len(scores)} snapshots, {_score(min(scores))} to {_score(max(scores))}."
+        )
+
+
+def evaluate(
+    source: Annotated[str, typer.Argument(help="A run's folder, or a teacher's name.")],
+    snapshot: Annotated[Count, typer.Option(help="Which of a teacher's snapshots; by default its best.")] = None,
+    episodes: Annotated[int, typer.Option(help="Games to play.")] = 10,
+    epsilon: Annotated[float | None, typer.Option(help="Chance of a random action; by default the run's.")] = None,
+    seed: Annotated[int, typer.Option(help="The same seed gives the same games.")] = 0,
+    set_: SetOption = None,
+    registry: RegistryOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Play games with a run's latest weights, or with those of a teacher's snapshot."""
+    from zpdrl.learner import evaluation, runs
+
+    overrides: dict[str, object] = {"eval_episodes": episodes, "seed": seed, **_pairs(set_)}
+    if epsilon is not None:
+        overrides["eval_epsilon"] = epsilon
+    if snapshot is None and ("/" in source or (Path(source) / runs.SETTINGS).exists()):
+        played, scores = source, evaluation.evaluate_run(Path(source), overrides)
+    else:
+        with connect(registry) as connection:
+            snapshot, scores = evaluation.evaluate_snapshot(connection, source, snapshot, overrides)
+        played = f"Snapshot {snapshot} of {source}"
+    if as_json:
+        print_json({"source": source, "snapshot": snapshot, "score": fmean(scores), "scores": scores})
+    else:
+        typer.echo(
+            f"{played} scores {_score(fmean(scores))} over {len(scores)} games "
+            f"(deviation {_score(pstdev(scores))}, from {_score(min(scores))} to {_score(max(scores))})."
+        )
+
+
+def demo(
+    seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same demo.")] = 0,
+    out: Annotated[Path | None, typer.Option(help="Folder for the runs and the plot; by default under runs/.")] = None,
+    registry: RegistryOption = None,
+) -> None:
+    """Train a teacher on Acrobot, then race a taught student against an untaught one. Takes about a minute."""
+    from zpdrl.learner.demo import run_demo
+    from zpdrl.learner.folders import unused
+
+    with connect(registry) as connection:
+        result = run_demo(connection, out or unused(Path("runs/demo")), seed, _progress_bar)
+    scores = [snapshot["score"] for snapshot in result.teacher.ladder]
+    typer.echo(
+        f"\nTeacher {result.teacher.settings.record} has {len(scores)} snapshots, which score from "
+        f"{_score(min(scores))} to {_score(max(scores))}.\nTo reach its level, {_score(result.level)}:"
+    )
+    for label, run in result.students.items():
+        needed = result.needed(label)
+        cost = f"{needed['step']:,} steps and {needed['updates']:,} updates" if needed else None
+        typer.echo(f"  the {label} student needed {cost or f'more than its {run.settings.steps:,} steps'}")
+    typer.echo(f"The plot is in {result.plot}.")
+
+
+def _pairs(assignments: list[str] | None) -> dict[str, object]:
+    pairs: dict[str, object] = {}
+    for assignment in assignments or []:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise InvalidArgumentError(f"--set takes KEY=VALUE, as in learning_rate=1e-3, not {assignment!r}.")
+        pairs[key.strip()] = value.strip()
+    return pairs
+
+
+def _score(score: float | None) -> str:
+    return "-" if score is None else f"{score:,.{1 if abs(score) >= 10 else 2}f}"
+
+
+def _status(row: "Row") -> str:
+    status = f"score {_score(row['score'])}"
+    if indices := row["snapshots"]:
+        chosen = f"#{indices[0]}" if len(indices) == 1 else f"#{min(indices)}-{max(indices)}"
+        status += f"  teacher {chosen} ({_score(row['teacher_score'])}) {row['share']:.0%}"
+    return f"{status}  {row['steps_per_second']:,.0f} steps/s"
+
+
+@contextmanager
+def _progress_bar(label: str, settings: "Settings") -> Iterator[Callable[["Row"], None]]:
+    """A live bar on a terminal. A log gets a line for each tenth of the run instead."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+
+    console = Console(stderr=True)
+    columns = (
+        TextColumn("{task.description:8}", markup=False),
+        BarColumn(),
+        TextColumn("{task.percentage:3.0f}%  {task.fields[status]}"),
+        TimeRemainingColumn(compact=True, elapsed_when_finished=True),
+    )
+    tenths = 0
+    with Progress(*columns, console=console, auto_refresh=False, disable=not console.is_terminal) as bar:
+        task = bar.add_task(label, total=settings.steps, status="", visible=False)
+
+        def show(row: "Row") -> None:
+            nonlocal tenths
+            bar.update(task, completed=row["step"], status=_status(row), visible=True, refresh=True)
+            if not console.is_terminal and row["step"] * 10 // settings.steps > tenths:
+                tenths = row["step"] * 10 // settings.steps
+                typer.echo(f"{label}  step {row['step']:,}  {_status(row)}", err=True)
+
+        yield show

@@ -1,0 +1,77 @@
+"""A teacher, then a taught and an untaught student that differ in nothing else."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from zpdrl.client import Registry
+from zpdrl.learner.presets import STUDENT_L2
+from zpdrl.learner.runs import Row, Run, first_to_reach, teacher_level
+from zpdrl.learner.settings import Settings, resolve
+from zpdrl.learner.training import train
+
+Watcher = Callable[[str, Settings], AbstractContextManager[Callable[[Row], None]]]
+
+ENV = "Acrobot-v1"
+TEACHER = {"env": ENV, "steps": 60_000}
+STUDENT = {"env": ENV, "steps": 30_000, "eval_every": 500, "l2": STUDENT_L2, "score_window": 20}
+
+
+@dataclass(frozen=True)
+class Demo:
+    teacher: Run
+    students: dict[str, Run]
+    plot: Path
+
+    @property
+    def level(self) -> float:
+        return teacher_level(self.teacher.ladder)
+
+    def needed(self, student: str) -> Row | None:
+        """The first evaluation in which a student played at the teacher's level."""
+        return first_to_reach(self.students[student].evaluations, self.level)
+
+
+def run_demo(registry: Registry, folder: Path, seed: int, watch: Watcher) -> Demo:
+    def run(label: str, overrides: dict[str, object]) -> Run:
+        settings = resolve(overrides)
+        with watch(label, settings) as on_progress:
+            return train(settings, registry, folder / label, on_progress=on_progress)
+
+    taken = {recording.name for recording in registry.teachers()}
+    name = next(name for number in count(1) if (name := f"demo-{number}") not in taken)
+    # With the teacher's seed, a student would start from its weights and meet its very episodes.
+    teacher = run("teacher", TEACHER | {"seed": 2 * seed, "record": name})
+    student = STUDENT | {"seed": 2 * seed + 1}
+    students = {"taught": run("taught", student | {"teacher": name}), "untaught": run("untaught", student)}
+    demo = Demo(teacher, students, folder / "demo.png")
+    _draw(demo).savefig(demo.plot, dpi=130)
+    return demo
+
+
+def _draw(demo: Demo) -> Figure:
+    figure = Figure(figsize=(10, 3.8), layout="constrained")
+    ladder, race = figure.subplots(1, 2, sharey=True, width_ratios=(2, 3))
+    ladder.set(title=f"The teacher's snapshots on {ENV}", xlabel="Teacher's steps (thousands)", ylabel="Score")
+    race.set(title="Two students with the same settings and updates", xlabel="Student's steps (thousands)")
+    for axes in (ladder, race):
+        axes.axhline(demo.level, color="0.4", linestyle="--", linewidth=1)
+        axes.spines[["top", "right"]].set_visible(False)
+    ladder.annotate(
+        "teacher's level", (1, demo.level), (0, -12), ("axes fraction", "data"), "offset points", ha="right"
+    )
+    snapshots = demo.teacher.ladder
+    ladder.plot([s["stop"] / 1000 for s in snapshots], [s["score"] for s in snapshots], "o-", color="0.25", ms=4)
+    for (label, run), colour in zip(demo.students.items(), ("#0072b2", "#d55e00"), strict=True):
+        needed = demo.needed(label)
+        outcome = f"at the level after {needed['step']:,} steps" if needed else "never at the level"
+        steps, scores = [row["step"] / 1000 for row in run.evaluations], [row["score"] for row in run.evaluations]
+        race.plot(steps, scores, color=colour, label=f"{label}: {outcome}")
+        if needed:
+            race.plot(needed["step"] / 1000, needed["score"], "o", color=colour)
+    race.legend(loc="lower right", framealpha=0.95)
+    return figure

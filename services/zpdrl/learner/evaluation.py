@@ -1,0 +1,89 @@
+"""Playing whole games without learning."""
+
+import json
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from zpdrl.client import Registry
+from zpdrl.errors import FailedPreconditionError, NotFoundError
+from zpdrl.learner.agent import Agent
+from zpdrl.learner.catalogue import identify
+from zpdrl.learner.checkpoint import load_checkpoint
+from zpdrl.learner.environments import make_lanes, start
+from zpdrl.learner.machine import tuned_for
+from zpdrl.learner.runs import CHECKPOINT, read_settings
+from zpdrl.learner.settings import Settings, resolve
+
+MAX_LANES = 16
+LONGEST_EPISODE = 27_000  # a greedy policy can loop forever where the environment sets no limit
+
+
+def play(
+    settings: Settings,
+    weights: Mapping[str, Tensor],
+    rng: np.random.Generator,
+    cancelled: Callable[[], bool] = lambda: False,
+) -> list[float] | None:
+    """The scores of at least `eval_episodes` games that last at least `eval_steps` in all, or None if cancelled."""
+    limit = settings.max_episode_steps or (0 if identify(settings.env).has_time_limit else LONGEST_EPISODE)
+    game = replace(settings, clip_rewards=False, life_terminal=False, max_episode_steps=limit)
+    lanes = min(MAX_LANES, max(settings.eval_episodes, settings.eval_steps // LONGEST_EPISODE))
+    # Each lane plays out its own quota. Taking the first games to end would favour the short ones.
+    owed = np.bincount(np.arange(settings.eval_episodes) % lanes, minlength=lanes)
+    playing, running, steps = np.ones(lanes, bool), np.zeros(lanes), 0
+    scores: list[float] = []
+    with closing(make_lanes(game, lanes)) as env:
+        agent = Agent(game, env.single_observation_space, env.single_action_space)
+        agent.optimizer.load(weights)
+        agent.online.eval()
+        obs = start(env, rng)
+        while playing.any():
+            if cancelled():
+                return None
+            obs, reward, terminated, truncated, _ = env.step(agent.act(obs, lanes, settings.eval_epsilon, rng))
+            running += reward
+            steps += lanes
+            for lane in np.flatnonzero((terminated | truncated) & playing):
+                scores.append(float(running[lane]))
+                running[lane], owed[lane] = 0, owed[lane] - 1
+                playing[lane] = owed[lane] > 0 or steps < settings.eval_steps
+    return scores
+
+
+def evaluate_run(folder: Path, overrides: Mapping[str, object]) -> list[float]:
+    """Play with the latest checkpoint of a run."""
+    settings = asdict(read_settings(folder))
+    return _evaluate(settings, load_checkpoint(folder / CHECKPOINT, only=["online"])[1]["online"], overrides)
+
+
+def evaluate_snapshot(
+    registry: Registry, teacher: str, index: int | None, overrides: Mapping[str, object]
+) -> tuple[int, list[float]]:
+    """Play with the weights of one of a teacher's snapshots, by default its best. Returns its index and the scores."""
+    recording = registry.teacher(teacher)
+    if "learner" not in recording.settings:
+        raise FailedPreconditionError(f"{teacher!r} was not recorded by `zpdrl train`, so its network is unknown.")
+    if not recording.snapshots:
+        raise NotFoundError(f"{teacher!r} has no snapshot yet. Train it for longer.")
+    if index is None:
+        index = max(recording.snapshots, key=lambda snapshot: snapshot.score).index
+    weights = {name: torch.tensor(array) for name, array in registry.weights(teacher, index).items()}
+    if not weights:
+        raise NotFoundError(f"Snapshot {index} of {teacher!r} has no weights. Choose another with --snapshot.")
+    return index, _evaluate(json.loads(recording.settings["learner"]), weights, overrides)
+
+
+def _evaluate(
+    trained: Mapping[str, object], weights: Mapping[str, Tensor], overrides: Mapping[str, object]
+) -> list[float]:
+    # The machine, or the file of a custom strategy, may not be the one that trained.
+    here = {"device": "auto", "precision": "auto", "threads": 0, "strategy": "zone", "eval_steps": 0}
+    settings = resolve({**trained, **here, **overrides})
+    with tuned_for(settings):
+        return play(settings, weights, np.random.default_rng(settings.seed)) or []

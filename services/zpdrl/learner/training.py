@@ -1,0 +1,213 @@
+"""The training loop."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+import torch
+
+from zpdrl.client import Lesson, Recorder, Registry
+from zpdrl.errors import FailedPreconditionError
+from zpdrl.learner.agent import Agent
+from zpdrl.learner.checkpoint import Position, Sections, as_bytes, as_tensors, load_checkpoint, save_checkpoint
+from zpdrl.learner.environments import make_lanes, start
+from zpdrl.learner.evaluation import play
+from zpdrl.learner.folders import claim
+from zpdrl.learner.machine import tuned_for
+from zpdrl.learner.metrics import Metrics
+from zpdrl.learner.opening import open_lesson, open_recorder
+from zpdrl.learner.runs import CHECKPOINT, Row, Run, read_run
+from zpdrl.learner.schedule import Schedule
+from zpdrl.learner.settings import Settings
+from zpdrl.learner.signals import StoppedError, stop_requests
+from zpdrl.learner.zpd_snapshots import ZpdSnapshots
+
+UPDATES_PER_TARGET_PASS = 4
+
+
+def train(
+    settings: Settings,
+    registry: Registry,
+    out: Path,
+    resume: bool = False,
+    on_progress: Callable[[Row], None] = lambda row: None,
+) -> Run:
+    """Train in the folder `out`. With `resume`, carry on from whatever an earlier attempt left there."""
+    with claim(out, settings, resume):
+        if not read_run(out).end:
+            with stop_requests() as stop_requested, tuned_for(settings), ExitStack() as resources:
+                _Training(settings, registry, out, resources).run(stop_requested, on_progress)
+    return read_run(out)
+
+
+class _Training:
+    def __init__(self, settings: Settings, registry: Registry, folder: Path, resources: ExitStack) -> None:
+        self.settings, self.registry, self.folder = settings, registry, folder
+        fresh = not (folder / CHECKPOINT).exists()
+        self.at, saved = (Position(), {}) if fresh else load_checkpoint(folder / CHECKPOINT)
+        self.epsilon = Schedule.parse("epsilon", settings.epsilon, settings.steps)
+        self.beta = Schedule.parse("priority_beta", settings.priority_beta, settings.steps)
+        self.env = resources.enter_context(closing(make_lanes(settings, settings.lanes)))
+        self.agent = Agent(settings, self.env.single_observation_space, self.env.single_action_space)
+        if not fresh:
+            self.agent.restore(saved)
+        # An emulator's state can't be saved, so a resumed run starts new episodes, with randomness of its own.
+        self.rng = np.random.default_rng([settings.seed, self.at.step])
+        self.agent.noise.manual_seed(int(self.rng.integers(2**62)))
+        self.lesson, self.recorder = self._open(saved, resources)
+        self.zpd_snapshots = None
+        if settings.snapshots == "zpd":
+            self.zpd_snapshots = ZpdSnapshots(settings.steps, self.agent.weights, saved.get("zpd_snapshots", {}))
+
+        self.metrics = resources.enter_context(closing(Metrics(folder, self.at.metrics_bytes, self.at.step)))
+        self.losses: list[torch.Tensor] = []
+        self.clock_zero = time.perf_counter() - self.at.seconds
+        self.last_logged = self._now()
+        if fresh:
+            self._write_ladder("teacher_snapshot", settings.teacher)
+            self._checkpoint()
+
+    def _open(self, saved: Sections, resources: ExitStack) -> tuple[Lesson | None, Recorder | None]:
+        """A run that died after its last step needs no lesson, and no recorder if its teacher was finished."""
+        settings, registry = self.settings, self.registry
+        trained = self.at.step >= settings.steps and "lesson" not in saved
+        lesson = recorder = None
+        with ExitStack() as undo:
+            if not trained:
+                lesson = open_lesson(registry, settings, self.env, self.folder, as_bytes(saved.get("lesson")))
+                if not saved:
+                    undo.callback(registry.delete_lesson, lesson.id)
+                undo.callback(lesson.close)
+            if settings.record and not (trained and registry.teacher(settings.record).finished):
+                state = as_bytes(saved.get("recorder"))
+                recorder = open_recorder(registry, settings, self.env, self.folder, state, self.agent.weights)
+            undo.pop_all()
+        return lesson and resources.enter_context(lesson), recorder and resources.enter_context(recorder)
+
+    def run(self, stop_requested: Callable[[], bool], on_progress: Callable[[Row], None]) -> None:
+        if self.lesson:
+            self._loop(self.lesson, stop_requested, on_progress)
+            self._checkpoint(with_replay=False)
+        if self.recorder:
+            self.recorder.finish()
+        self._write_ladder("snapshot", self.settings.record)
+        self.metrics.write("end", self._now() | {"seconds": self.at.seconds, "score": self._score()})
+        self.metrics.make_durable()
+
+    def _loop(self, lesson: Lesson, stop_requested: Callable[[], bool], on_progress: Callable[[Row], None]) -> None:
+        settings, at = self.settings, self.at
+        obs = start(self.env, self.rng)
+        self._evaluate_if_due(stop_requested)  # a signal may have cut the last phase short
+        while at.step < settings.steps and not stop_requested():
+            action = self.agent.act(obs, settings.lanes, self._epsilon(), self.rng)
+            next_obs, reward, terminated, truncated, info = self.env.step(action)
+            transition = obs, action, reward, next_obs, terminated, truncated, info
+            obs = next_obs
+            at.step += settings.lanes
+
+            for episode in lesson.observe(*transition):
+                at.recent_scores = [*at.recent_scores, float(episode.score)][-settings.score_window :]
+                self.metrics.write("episode", self._now() | {"score": at.recent_scores[-1]})
+            if self.recorder:
+                self.recorder.observe(*transition)
+                if self.zpd_snapshots:
+                    self.zpd_snapshots.advance(self.recorder, at.step, at.recent_scores)
+            self._learn(lesson)
+            if lesson.should_sync():
+                self.agent.sync()
+
+            if self._passed(settings.log_every) or at.step >= settings.steps:
+                on_progress(self._log(lesson))
+            self._evaluate_if_due(stop_requested)
+            if self._passed(settings.checkpoint_every) and at.step < settings.steps:
+                self._checkpoint()
+
+        if at.step < settings.steps or self._evaluation_is_due():
+            self._checkpoint()
+            raise StoppedError(f"Stopped at step {at.step:,}. Continue with: zpdrl train --resume --out {self.folder}")
+
+    def _learn(self, lesson: Lesson) -> None:
+        settings, at = self.settings, self.at
+        while (owed := (at.step - settings.warmup) // settings.update_every - at.updates) > 0 and lesson.ready:
+            # A prioritized batch is drawn with the priorities that the last one left.
+            count = 1 if settings.prioritized else min(owed, UPDATES_PER_TARGET_PASS)
+            batches = [lesson.sample(settings.batch_size, self.beta(at.step)) for _ in range(count)]
+            for batch, (loss, errors) in zip(batches, self.agent.learn(batches), strict=True):
+                self.losses.append(loss)
+                if settings.prioritized:
+                    lesson.update_priorities(batch.key, errors.cpu().numpy())
+            at.updates += len(batches)
+
+    def _evaluation_is_due(self) -> bool:
+        every = self.settings.eval_every
+        return every > 0 and self.at.step // every > self.at.evaluated_at // every
+
+    def _evaluate_if_due(self, stop_requested: Callable[[], bool]) -> None:
+        if not self._evaluation_is_due():
+            return
+        # With its own environments and randomness, and off the clock, a phase leaves training as it would be.
+        row, rng = self._now(), np.random.default_rng([self.settings.seed, self.at.step, 1])
+        if scores := play(self.settings, self.agent.weights(), rng, stop_requested):
+            self.metrics.write("evaluation", row | {"score": fmean(scores), "scores": scores})
+            self.at.evaluated_at = self.at.step
+        self.clock_zero = time.perf_counter() - row["seconds"]
+
+    def _log(self, lesson: Lesson) -> Row:
+        loss = torch.stack(self.losses).mean().item() if self.losses else None
+        if loss is not None and not math.isfinite(loss):
+            raise FailedPreconditionError(
+                f"The loss became {loss} by step {self.at.step:,}. Lower learning_rate, or scale the observations."
+            )
+        before, now, chosen = self.last_logged, self._now(), lesson.selection
+        row = now | {
+            "score": self._score(),
+            "share": float(lesson.share) if chosen else 0.0,
+            "teacher_score": fmean([s.score for s in chosen.snapshots], chosen.weights) if chosen else None,
+            "snapshots": [snapshot.index for snapshot in chosen.snapshots] if chosen else [],
+            "loss": loss,
+            "epsilon": self._epsilon(),
+            "steps_per_second": (now["step"] - before["step"]) / (now["seconds"] - before["seconds"]),
+        }
+        self.metrics.write("progress", row)
+        self.losses, self.last_logged = [], now
+        return row
+
+    def _checkpoint(self, with_replay: bool = True) -> None:
+        assert self.lesson
+        sections = self.agent.state()
+        if with_replay:
+            sections["lesson"] = as_tensors(self.lesson.state_dict())
+        else:
+            self.lesson.close()
+        if self.recorder:
+            sections["recorder"] = as_tensors(self.recorder.state_dict())
+        if self.zpd_snapshots:
+            sections["zpd_snapshots"] = self.zpd_snapshots.state()
+        for event in self.registry.history(self.lesson.id)[self.at.events_written :]:
+            row = {"step": event.step, "score": event.score, "share": event.share, "reason": event.reason}
+            chosen = {"indices": list(event.indices), "weights": list(event.weights)}
+            self.metrics.write(event.kind, row | chosen if event.kind == "selection" else row)
+            self.at.events_written += 1
+        self.at.seconds, self.at.metrics_bytes = self._now()["seconds"], self.metrics.make_durable()
+        save_checkpoint(self.folder / CHECKPOINT, self.at, sections)
+
+    def _write_ladder(self, kind: str, teacher: str | None) -> None:
+        for snapshot in self.registry.snapshots(teacher) if teacher else []:
+            self.metrics.write(kind, {key: getattr(snapshot, key) for key in ("index", "score", "start", "stop")})
+
+    def _passed(self, every: int) -> bool:
+        """Whether the last tick of the lanes reached a multiple of `every`."""
+        return self.at.step % every < self.settings.lanes
+
+    def _epsilon(self) -> float:
+        return 1.0 if self.at.step < self.settings.warmup else self.epsilon(self.at.step)
+
+    def _score(self) -> float | None:
+        return fmean(self.at.recent_scores) if self.at.recent_scores else None
+
+    def _now(self) -> Row:
+        return {"step": self.at.step, "updates": self.at.updates, "seconds": time.perf_counter() - self.clock_zero}
