@@ -1,0 +1,143 @@
+import numpy as np
+import pytest
+from gymnasium.vector import SyncVectorEnv
+
+from tests.counting import Counting, Player, record_ladder
+from zpdrl.client import record
+from zpdrl.errors import AbortedError, AlreadyExistsError, FailedPreconditionError, InvalidArgumentError, NotFoundError
+
+
+def windows(registry, name):
+    return [(snapshot.start, snapshot.stop) for snapshot in registry.snapshots(name)]
+
+
+def test_a_taken_name_is_never_overwritten(registry):
+    record_ladder(registry, "taken", [1, 2])
+    before = registry.teacher("taken")
+    with pytest.raises(AlreadyExistsError, match="Choose another name"):
+        registry.recorder("taken", Counting())
+    assert registry.teachers() == [before]
+
+
+@pytest.mark.parametrize("name", ["", " padded", "line\nbreak", "x" * 129, "a" * 32])
+def test_a_bad_name_is_refused(registry, name):
+    with pytest.raises(InvalidArgumentError, match="cannot be a name"):
+        registry.recorder(name, Counting())
+
+
+@pytest.mark.parametrize(
+    ("steps", "expected"),
+    [(200, [(0, 100), (100, 200)]), (250, [(0, 100), (100, 200), (200, 250)]), (205, [(0, 100), (100, 205)])],
+)
+def test_the_remainder_is_a_snapshot_unless_it_is_a_sliver(registry, steps, expected):
+    env = Counting([5])
+    with registry.recorder("run", env, snapshot_every=100) as recorder:
+        Player(env).play(recorder, steps)
+    assert windows(registry, "run") == expected
+
+
+def test_each_snapshot_gets_the_weights_of_its_own_moment(registry):
+    env, large = Counting([5, 5, 25, 5]), np.arange(2_000_000, dtype=np.float32).reshape(1000, -1).T
+
+    def weights():
+        return {"step": np.array(recorder.steps), "large": large}
+
+    with registry.recorder("run", env, snapshot_every=10, weights=weights) as recorder:
+        Player(env).play(recorder, 41)
+    assert [registry.weights("run", i)["step"] for i in range(3)] == [10, 35, 41]
+    np.testing.assert_array_equal(registry.weights("run", 2)["large"], large)
+
+
+def test_snapshots_by_hand_may_overlap_and_take_the_windows_mean(registry):
+    env = Counting([2, 3])
+    with registry.recorder("run", env) as recorder:
+        Player(env).play(recorder, 10)
+        recorder.snapshot(0, 5)
+        assert recorder.snapshot(3, 9, score=-1.0, weights={"w": np.ones(2)}).has_weights
+        with pytest.raises(InvalidArgumentError, match="not recorded yet"):
+            recorder.snapshot(5, 11)
+    assert [snapshot.score for snapshot in registry.snapshots("run")] == [4.5, -1.0]
+    with pytest.raises(NotFoundError, match="has no weights"):
+        registry.weights("run", 0)
+
+
+def test_a_crash_never_finishes_a_recording_but_keeps_its_steps(registry):
+    env = Counting([5])
+    with pytest.raises(ZeroDivisionError), registry.recorder("run", env, snapshot_every=10) as recorder:
+        Player(env).play(recorder, 17)
+        _ = 1 / 0
+    assert (registry.teacher("run").finished, registry.teacher("run").steps) == (False, 17)
+    with pytest.raises(FailedPreconditionError, match="unfinished"):
+        registry.select("run", 0)
+    assert registry.finish("run").finished
+    assert windows(registry, "run") == [(0, 10), (10, 17)]
+
+
+def test_a_recording_with_no_score_stays_unfinished(registry):
+    env = Counting([50])
+    with pytest.raises(FailedPreconditionError, match="No episode"), registry.recorder("run", env) as recorder:
+        Player(env).play(recorder, 10)
+    assert registry.teacher("run").steps == 10
+
+
+@pytest.mark.parametrize("crash", [False, True])
+def test_closing_the_wrapper_makes_the_teacher_unless_the_run_crashed(registry, crash):
+    env = record(SyncVectorEnv([lambda: Counting([2])] * 2), registry, "run")
+    env.reset()
+    for _ in range(5):
+        env.step(np.array([0, 1]))
+    try:
+        try:
+            _ = 1 / (not crash)
+        finally:
+            env.close()
+    except ZeroDivisionError:
+        pass
+    assert (registry.teacher("run").finished, registry.teacher("run").steps) == (not crash, 8)
+
+
+def test_resuming_cuts_back_fences_the_old_writer_and_splices_nothing(registry):
+    env = Counting([5])
+    old = registry.recorder("run", env, snapshot_every=10)
+    player = Player(env)
+    player.play(old, 12)
+    early = old.state_dict()
+    player.play(old, 30)
+    late = old.state_dict()
+
+    new = registry.recorder("run", env, resume=early)
+    assert (new.steps, windows(registry, "run"), len(registry.episodes("run"))) == (12, [(0, 10)], 2)
+    with pytest.raises(AbortedError, match="Another run has resumed it"):
+        player.play(old, 10)
+    Player(Counting([5], lane=1)).play(new, 30)
+    new.flush()
+    with pytest.raises(FailedPreconditionError, match="no longer holds"):
+        registry.recorder("run", env, resume=late)
+    new.finish()
+    (steps,) = registry.read("run")
+    assert steps.obs[:, 0, 0].tolist() == [1] * 12 + [2] * 30
+    assert np.flatnonzero(steps.first).tolist() == [0, 5, 10, 12, 17, 22, 27, 32, 37]
+    assert {episode.score for episode in registry.episodes("run")} == {15}
+
+
+def test_a_staged_recording_appears_whole_or_not_at_all(registry):
+    env = Counting([5])
+    with pytest.raises(ZeroDivisionError), registry.recorder("import", env, staged=True) as failed:
+        Player(env).play(failed, 2000)
+        _ = 1 / 0
+    with pytest.raises(NotFoundError):
+        registry.teacher(failed.id)
+    with registry.recorder("import", env, staged=True) as recorder:
+        Player(env).play(recorder, 2000)
+        assert registry.teachers() == []
+    assert registry.teacher("import").steps == 2000
+
+
+def test_a_teacher_with_an_open_lesson_cannot_be_deleted(registry):
+    record_ladder(registry, "ladder", [1, 2])
+    with registry.lesson("ladder", Counting()), pytest.raises(FailedPreconditionError, match="teaching open lessons"):
+        registry.delete("ladder")
+    registry.delete("ladder")
+    assert registry.teachers() == []
+    record_ladder(registry, "ladder", [3])
+    assert registry.snapshots("ladder")[0].score == 3

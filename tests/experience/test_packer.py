@@ -1,0 +1,23 @@
+import numpy as np
+import pytest
+
+from zpdrl.experience.layout import Layout
+from zpdrl.experience.packer import Packer, Step
+from zpdrl.v1.experience_pb2 import Environment, Field
+
+
+@pytest.mark.parametrize("axis", [0, -1])
+def test_a_frame_is_stored_once_across_lanes_and_chunks(axis):
+    def stack(lane, step):
+        frames = [np.full((32, 32), max(step - age, 0) + 100 * lane, np.uint8) for age in (3, 2, 1, 0)]
+        return np.stack(frames, axis)
+
+    observation = Field(dtype="uint8", shape=stack(0, 0).shape)
+    packer = Packer(Layout(Environment(observation=[observation], action=[Field(dtype="uint8")], lanes=2)))
+    frames = 0
+    for step in range(10):
+        for lane in range(2):
+            obs, next_obs = stack(lane, step).tobytes(), stack(lane, step + 1).tobytes()
+            packer.add(Step(lane, [obs], b"\0", 0.0, [next_obs], False, False))
+        frames += len(packer.flush().frame_sizes) // 4
+    assert frames == 2 * 11

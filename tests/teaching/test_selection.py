@@ -1,0 +1,87 @@
+import math
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from zpdrl.errors import InvalidArgumentError
+from zpdrl.teaching import Strategy, select
+from zpdrl.teaching.selection import by_hand, closest, is_due
+
+LADDER = [-21.0, -15.0, -3.0, 8.0, 19.0, 12.0]
+
+
+def test_a_tie_goes_to_the_earlier_snapshot():
+    assert closest([0.0, 3.0, 7.0, 3.0], reward=5.0) == 1
+
+
+@pytest.mark.parametrize(("strategy", "index"), [("ahead:0", 1), ("ahead:2", 3), ("ahead:10", 5), ("best", 4)])
+def test_the_papers_strategies_pick_one_snapshot(strategy, index):
+    choice = select(LADDER, -12.0, strategy)
+    assert (choice.matched, choice.indices, choice.weights) == (1, (index,), (1.0,))
+    assert f"snapshot {index} " in choice.reason
+
+
+def test_random_draws_from_exactly_those_above_and_repeats_with_its_seed():
+    draws = [select(LADDER, 8.0, "random", seed).indices for seed in range(40)]
+    assert set(draws) == {(4,), (5,)}
+    assert draws == [select(LADDER, 8.0, "random", seed).indices for seed in range(40)]
+
+
+@pytest.mark.parametrize("strategy", ["zone", "random"])
+def test_with_none_above_the_best_teaches(strategy):
+    assert select(LADDER, 19.0, strategy).indices == (4,)
+
+
+def test_zone_weights_snapshots_by_their_lead():
+    choice = select([0.0, 4.0, 1.0, 2.0], 1.0, "zone")
+    assert (choice.indices, choice.weights) == ((1, 3), (0.75, 0.25))
+
+
+def test_zone_passes_over_snapshots_with_nothing_to_show():
+    assert select([0, 0, 0.01, 0.02, 0.9], 0.0, "zone").indices == (4,)
+
+
+def test_zone_is_the_nearest_ten_on_a_long_ladder():
+    assert select([float(i) for i in range(23)], 0.0, "zone").indices == tuple(range(3, 13))
+
+
+scores = st.floats(-1e6, 1e6)
+
+
+@settings(derandomize=True)
+@given(st.lists(scores, min_size=1, max_size=30), scores)
+def test_zone_never_teaches_from_below_while_one_is_above(ladder, reward):
+    choice = select(ladder, reward, "zone")
+    assert math.isclose(sum(choice.weights), 1)
+    assert all(ladder[i] > reward or ladder[i] == max(ladder) for i in choice.indices)
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "due"),
+    [(-16, -14, True), (-14, -13, False), (-13, -8, True), (-14, -20, False), (-16, -15, False)],
+)
+def test_the_paper_selects_again_on_crossing_the_match_or_changing_it_from_above(before, now, due):
+    assert is_due(Strategy.parse("ahead:2"), LADDER, 1, before, now) is due
+
+
+def test_case_and_spaces_in_a_strategy_do_not_matter():
+    assert Strategy.parse(" Ahead: 5") == Strategy("ahead", 5)
+
+
+@pytest.mark.parametrize("text", ["zome", "ahead", "ahead:-1", "ahead:2.5", "", "best:1"])
+def test_a_misspelt_strategy_is_refused_with_the_choices(text):
+    with pytest.raises(InvalidArgumentError, match="Use zone, best, random, or ahead:K"):
+        select(LADDER, 0.0, text)
+
+
+@pytest.mark.parametrize(("ladder", "reward"), [([], 0.0), ([math.nan], 0.0), ([1.0], math.nan), ([1.0], math.inf)])
+def test_scores_must_be_finite(ladder, reward):
+    with pytest.raises(InvalidArgumentError, match="finite"):
+        select(ladder, reward)
+
+
+@pytest.mark.parametrize("weights", [[1], [0, 0], [2, -1], [math.nan, 1], [1, math.nan], [math.inf, 1]])
+def test_a_clients_weights_must_make_a_distribution(weights):
+    with pytest.raises(InvalidArgumentError, match="one finite weight for each of the 2"):
+        by_hand([0.0, 1.0], 0.0, weights, "")
