@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from zpdrl.cli import learning, lessons, serving, teachers
+from zpdrl.cli import learning, lessons, serving, store, studies, teachers
 from zpdrl.errors import ZpdrlError
 
 _LEARNER_MODULES = ("torch", "ale_py", "matplotlib", "tensorboard")
@@ -16,10 +16,13 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command()(learning.demo)
 app.command()(learning.train)
 app.command("eval")(learning.evaluate)
+app.command()(studies.study)
+app.command()(studies.report)
 app.command()(teachers.select)
 app.command()(serving.serve)
 app.add_typer(teachers.app, name="teachers")
 app.add_typer(lessons.app, name="lessons")
+app.add_typer(store.app, name="store")
 
 
 def _print_version(asked: bool) -> None:

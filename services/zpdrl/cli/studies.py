@@ -1,0 +1,126 @@
+"""`zpdrl study` and `report`. Their code is imported inside them, because the learner is optional and slow to load."""
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from zpdrl.cli.learning import _pairs
+from zpdrl.cli.options import RegistryOption
+from zpdrl.cli.printing import print_facts, print_json, print_table
+from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
+
+if TYPE_CHECKING:
+    from zpdrl.study.folder import Outcome, StudyFolder
+    from zpdrl.study.plan import Cell, Plan
+
+Count = int | None
+
+
+def study(
+    file: Annotated[
+        str, typer.Argument(help="A TOML file, or a shipped study: zpd, adaptive-sync, zpd-small, adaptive-sync-small.")
+    ],
+    out: Annotated[Path | None, typer.Option(help="The study's folder; by default studies-out/NAME.")] = None,
+    jobs: Annotated[Count, typer.Option(min=1, help="Cells to run at once; by default one for each core.")] = None,
+    cell: Annotated[Count, typer.Option(help="Run only the cell with this index, and write no report.")] = None,
+    steps: Annotated[Count, typer.Option(min=100, help="Rehearse: cut every run to this many steps.")] = None,
+    env: Annotated[list[str] | None, typer.Option(help="Only this environment; may be repeated.")] = None,
+    seed: Annotated[list[int] | None, typer.Option(help="A seed, in place of the file's; may be repeated.")] = None,
+    set_: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="A setting for every run, teachers too; may be repeated."),
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List the cells, estimate time and disk, and stop.")
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="With --dry-run: the cells as JSON, no estimates.")] = False,
+    registry: RegistryOption = None,
+) -> None:
+    """Run a grid of environments, arms and seeds, and write its report. Run it again to continue."""
+    from zpdrl.study.definition import locate, read_definition
+    from zpdrl.study.folder import StudyFolder
+    from zpdrl.study.plan import Changes, make_plan
+    from zpdrl.study.processes import local_cores
+    from zpdrl.study.runner import run_study
+
+    if as_json and not dry_run:
+        raise InvalidArgumentError("--json lists the cells. Add --dry-run.")
+    plan = make_plan(read_definition(locate(file)), Changes(steps, _pairs(set_), env or (), seed or ()))
+    folder = StudyFolder(out or Path("studies-out", f"{plan.name}-{steps}-steps" if steps else plan.name))
+    if as_json:
+        print_json(plan)
+        return
+    if dry_run:
+        _print_dry_run(plan, folder, jobs or local_cores())
+        return
+
+    def announce(left: int) -> None:
+        typer.echo(f"{left} of {len(plan.cells)} cells to run, in {folder.path}.")
+
+    failed = run_study(plan, folder, registry, jobs or local_cores(), cell, announce, _print_end)
+    if cell is None:
+        report(folder.path)
+    if failed:
+        raise FailedPreconditionError(
+            f"{len(failed)} of {len(plan.cells)} cells failed: {', '.join(str(cell.index) for cell in failed)}. See "
+            f"{folder.log(failed[0])}. The same command tries them again; to start one afresh, delete its folder."
+        )
+
+
+def report(
+    folder: Annotated[Path, typer.Argument(help="A study's folder, or one run's.")],
+    out: Annotated[Path | None, typer.Option(help="Where to write; by default FOLDER/report.")] = None,
+) -> None:
+    """Write one HTML page of figures and tables, with each beside it as PNG and CSV."""
+    from zpdrl.study.report.page import write_report
+
+    typer.echo(f"The report is {write_report(folder, out)}")
+
+
+def _print_end(cell: "Cell", outcome: "Outcome", left: int) -> None:
+    typer.echo(f"{outcome.state:8}  cell {cell.index}: {cell.label}  ({left} left)  {outcome.message}".rstrip())
+
+
+def _print_dry_run(plan: "Plan", folder: "StudyFolder", jobs: int) -> None:
+    from zpdrl.study.estimates import METHOD, estimate
+
+    states = [outcome.state for outcome in folder.outcomes(plan)]
+    print_table(
+        ["cell", "environment", "arm", "seed", "steps", "needs", "state"],
+        [
+            [
+                *(str(cell.index), cell.settings.env, cell.arm or "(teacher)", str(cell.settings.seed)),
+                *(cell.settings.steps, " ".join(map(str, cell.needs)), states[cell.index]),
+            ]
+            for cell in plan.cells
+        ],
+    )
+    counts = Counter(cell.arm for cell in plan.cells)
+    print()
+    print_table(
+        ["comparison", "arms", "their runs"],
+        [[title, len(arms), sum(counts[arm] for arm in arms)] for title, arms in plan.comparisons.items()],
+    )
+    left = [cell for cell in plan.cells if states[cell.index] != "finished"]
+    cost = estimate(left, jobs)
+    print()
+    print_facts(
+        {
+            "runs": f"{len(plan.cells)}, of which {counts[None]} train teachers; {len(left)} are left to run",
+            "time": f"about {_duration(cost.seconds)}, {jobs} at a time ({_duration(cost.core_seconds)} on one core)",
+            "disk": f"about {_size(cost.disk_bytes)}, in {folder.path} and the registry",
+        }
+    )
+    print(f"\n{METHOD}")
+
+
+def _duration(seconds: float) -> str:
+    units = (("days", 86_400), ("hours", 3_600), ("minutes", 60))
+    unit, size = next(((unit, size) for unit, size in units if seconds >= 2 * size), ("seconds", 1))
+    return f"{seconds / size:,.0f} {unit}"
+
+
+def _size(count: float) -> str:
+    return f"{count / 1e9:,.0f} GB" if count >= 2e9 else f"{count / 1e6:,.0f} MB"

@@ -1,0 +1,203 @@
+"""A study's TOML file, read and checked for shape. The learner checks the settings in it."""
+
+import tomllib
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from zpdrl.errors import InvalidArgumentError, NotFoundError, did_you_mean
+from zpdrl.learner.catalogue import identify
+from zpdrl.learner.settings import Settings
+
+SHIPPED = Path(__file__).with_name("shipped")
+
+Layer = dict[str, Any]
+
+_KEYS = ("description", "extends", "environments", "seeds", "settings", "teacher", "only_in", "arms", "comparisons")
+_ARM_KEYS = ("taught", "environments", "same_rate_as")
+_SET_BY_THE_GRID = {
+    "env": "List it under `environments`.",
+    "seed": "List it under `seeds`.",
+    "record": "The study names the teachers that it records.",
+}
+
+
+@dataclass(frozen=True)
+class Arm:
+    settings: Layer
+    taught: bool
+    environments: list[str]
+    same_rate_as: str | None
+
+
+@dataclass(frozen=True)
+class Definition:
+    """`settings` and `teachers` hold one layer for each environment. An environment with no teacher has none."""
+
+    path: Path
+    description: str
+    seeds: list[int]
+    settings: dict[str, Layer]
+    teachers: dict[str, Layer]
+    arms: dict[str, Arm]
+    comparisons: dict[str, list[str]]
+
+
+def locate(name: str, beside: Path = Path()) -> Path:
+    """A study's file, or the shipped study of that name."""
+    shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.toml"))}
+    if (beside / name).is_file():
+        return (beside / name).absolute()
+    if name not in shipped:
+        raise NotFoundError(
+            f"There is no study file {name!r}.{did_you_mean(name, shipped)} The shipped studies are "
+            f"{', '.join(shipped)}."
+        )
+    return shipped[name]
+
+
+def read_definition(path: Path) -> Definition:
+    document = _load(path, [])
+    environments = _environments(document.get("environments"), "`environments`")
+    tables = _table(document.get("arms", {}), "[arms]")
+    if not tables:
+        raise InvalidArgumentError("The study has no arm. Add one, as in [arms.baseline].")
+    arms = {name: _arm(name, tables, environments) for name in tables}
+    used = list(dict.fromkeys([*environments, *(env for arm in arms.values() for env in arm.environments)]))
+
+    only_in = {identify(env).id: table for env, table in _table(document.get("only_in", {}), "[only_in]").items()}
+    if unused := only_in.keys() - set(used):
+        raise InvalidArgumentError(f"[only_in] has {min(unused)}, where no arm runs. List it under `environments`.")
+    settings, teachers = {}, {}
+    for env in used:
+        own = _table(only_in.get(env, {}), f'[only_in."{env}"]', ("settings", "teacher"))
+        settings[env] = _layer(document.get("settings", {}), "[settings]")
+        settings[env] |= _layer(own.get("settings", {}), f'[only_in."{env}".settings]')
+        if "teacher" in document or "teacher" in own:
+            teachers[env] = _layer(document.get("teacher", {}), "[teacher]", ["seed"])
+            teachers[env] |= _layer(own.get("teacher", {}), f'[only_in."{env}".teacher]', ["seed"])
+    seeds = _list(document.get("seeds"), int, "`seeds`", "[1, 2, 3]")
+    comparisons = _comparisons(_table(document.get("comparisons", {}), "[comparisons]"), arms)
+    return Definition(path, str(document.get("description", "")), seeds, settings, teachers, arms, comparisons)
+
+
+def overriding(settings: Layer) -> Layer:
+    """Settings given on the command line, checked like those of a file."""
+    return _layer(settings, "--set")
+
+
+def _load(path: Path, extended_by: list[Path]) -> Layer:
+    if path.resolve() in extended_by:
+        raise InvalidArgumentError(f"{path} extends itself. Remove its `extends`.")
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InvalidArgumentError(f"{path} is not UTF-8, which TOML requires. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InvalidArgumentError(
+            f'{path} is not valid TOML: {error}. Put text, and names with spaces, in straight quotes: "ahead:5".'
+        ) from None
+    _table(document, path.name, _KEYS)
+    _anchor_strategies(document, path.parent)
+    if "extends" not in document:
+        return document
+    base = locate(str(document["extends"]), path.parent)
+    return _merged(_load(base, [*extended_by, path.resolve()]), document)
+
+
+def _anchor_strategies(table: Layer, folder: Path) -> None:
+    """A strategy's file lies relative to the study that names it, wherever the command is run."""
+    for key, value in table.items():
+        if isinstance(value, dict):
+            _anchor_strategies(value, folder)
+        elif key == "strategy" and ".py:" in str(value):
+            table[key] = str(folder / str(value))
+
+
+def _merged(base: Layer, changes: Layer) -> Layer:
+    tables = [key for key in changes if isinstance(base.get(key), dict) and isinstance(changes[key], dict)]
+    return base | changes | {key: _merged(base[key], changes[key]) for key in tables}
+
+
+def _arm(name: str, tables: Layer, environments: list[str]) -> Arm:
+    where = f'[arms."{name}"]'
+    table = _table(tables[name], where)
+    if not name.strip() or not name.isprintable():
+        raise InvalidArgumentError(f"The arm {name!r} needs a name of printable characters.")
+    model = table.get("same_rate_as")
+    if model is not None:
+        _require_arm(str(model), tables, f"`same_rate_as` of {where}")
+        inherited = _table(tables[model], f'[arms."{model}"]')
+        if "same_rate_as" in inherited or table.keys() != {"same_rate_as"}:
+            raise InvalidArgumentError(
+                f"{where} is a control that copies {model!r} in all but its sync rule. Give it no other key, and "
+                "name an arm that is not such a control itself."
+            )
+        where, table = f'[arms."{model}"]', inherited
+    settings = _layer(table, where, _ARM_KEYS)
+    taught = settings.pop("taught", True)
+    if not isinstance(taught, bool):
+        raise InvalidArgumentError(f"`taught` of {where} must be true or false, not {taught!r}.")
+    own = _environments(settings.pop("environments", environments), f"`environments` of {where}")
+    return Arm(settings, taught, own, model)
+
+
+def _comparisons(tables: Layer, arms: dict[str, Arm]) -> dict[str, list[str]]:
+    """The arms that share a figure. Those that the file leaves out go together where their environments agree."""
+    comparisons = {}
+    for title, names in tables.items():
+        where = f"The comparison {title!r}"
+        comparisons[title] = _list(names, str, where, '["one arm", "another"]')
+        for name in names:
+            _require_arm(name, arms, where)
+        if not set.intersection(*(set(arms[name].environments) for name in names)):
+            raise InvalidArgumentError(f"{where} has no environment where all its arms run. Split it.")
+    rest = {name: arm for name, arm in arms.items() if not any(name in names for names in tables.values())}
+    alike = len({frozenset(arm.environments) for arm in rest.values()}) == 1
+    for name, arm in rest.items():
+        title = ("Other arms" if tables else "All arms") + ("" if alike else f" in {', '.join(arm.environments)}")
+        comparisons[title] = [*comparisons.get(title, []), name]
+    return comparisons
+
+
+def _require_arm(name: str, arms: Collection[str], where: str) -> None:
+    if name not in arms:
+        raise InvalidArgumentError(f"{where} names {name!r}, which is no arm.{did_you_mean(name, arms)}")
+
+
+def _environments(value: object, where: str) -> list[str]:
+    ids = [identify(name).id for name in _list(value, str, where, '["Acrobot-v1", "ALE/Pong-v5"]')]
+    return _list(ids, str, where, "")
+
+
+def _layer(value: object, where: str, also: Collection[str] = ()) -> Layer:
+    layer = {key.replace("-", "_"): setting for key, setting in _table(value, where).items()}
+    for key, setting in layer.items():
+        if key in _SET_BY_THE_GRID and key not in also:
+            raise InvalidArgumentError(f"{where} can't set `{key}`. {_SET_BY_THE_GRID[key]}")
+        if isinstance(setting, dict | list) and key != "environments":
+            raise InvalidArgumentError(
+                f"`{key}` of {where} must be one value. Give each value an arm, and quote a name that has a dot."
+            )
+        if key == "teacher" and not isinstance(setting, str):
+            raise InvalidArgumentError(f"`teacher` of {where} must be a name. For no teacher, write taught = false.")
+    return _table(layer, where, [*Settings.__annotations__, *also])
+
+
+def _table(value: object, where: str, known: Collection[str] | None = None) -> Layer:
+    if not isinstance(value, dict):
+        raise InvalidArgumentError(f"{where} must be a table, not {value!r:.60}.")
+    for key in value:
+        if known is not None and key not in known:
+            hint = did_you_mean(key, known) or " See docs/studies.md for the keys."
+            raise InvalidArgumentError(f"{where} has the unknown key {key!r}.{hint}")
+    return value
+
+
+def _list(value: object, kind: type, where: str, example: str) -> list[Any]:
+    if not isinstance(value, list) or not value or any(type(item) is not kind for item in value):
+        raise InvalidArgumentError(f"{where} must be a list such as {example}. It is {value or 'missing'!r:.60}.")
+    if repeated := [item for item in value if value.count(item) > 1]:
+        raise InvalidArgumentError(f"{where} lists {repeated[0]!r} twice. Remove one.")
+    return value

@@ -1,0 +1,81 @@
+"""A study's folder: its plan, and each cell's run, log and outcome."""
+
+import json
+import uuid
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from zpdrl.errors import AlreadyExistsError, DataLossError
+from zpdrl.learner.settings import Settings
+from zpdrl.study.plan import Cell, Plan
+
+PLAN = "study.json"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    state: Literal["finished", "failed", "unfinished"]
+    message: str = ""
+
+
+@dataclass(frozen=True)
+class StudyFolder:
+    path: Path
+
+    def write_plan(self, plan: Plan) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        ours = (PLAN, "cells", "report", "lost+found")
+        strangers = [path for path in self.path.iterdir() if not path.name.startswith((*ours, "."))]
+        if strangers and not (self.path / PLAN).exists():
+            raise AlreadyExistsError(f"{self.path} is not empty and holds no study. Choose another --out.")
+        _write(self.path / PLAN, asdict(plan))
+
+    def read_plan(self) -> Plan:
+        try:
+            plan = json.loads((self.path / PLAN).read_text())
+            cells = [Cell(**cell | {"settings": Settings(**cell["settings"])}) for cell in plan["cells"]]
+            return Plan(**plan | {"cells": cells})
+        except (ValueError, TypeError, KeyError) as error:
+            raise DataLossError(
+                f"Can't read {self.path / PLAN} ({error}). Run the study again to rewrite it."
+            ) from None
+
+    def of(self, cell: Cell) -> Path:
+        return self.path / "cells" / cell.name
+
+    def run(self, cell: Cell) -> Path:
+        return self.of(cell) / "run"
+
+    def log(self, cell: Cell) -> Path:
+        return self.of(cell) / "log.txt"
+
+    def outcome(self, cell: Cell) -> Outcome:
+        try:
+            return Outcome(**json.loads((self.of(cell) / "outcome.json").read_text()))
+        except (FileNotFoundError, json.JSONDecodeError):  # a power cut can leave it empty; the run itself is safe
+            return Outcome("unfinished")
+
+    def write_outcome(self, cell: Cell, outcome: Outcome) -> None:
+        self.of(cell).mkdir(parents=True, exist_ok=True)
+        _write(self.of(cell) / "outcome.json", asdict(outcome))
+
+    def outcomes(self, plan: Plan) -> list[Outcome]:
+        """Every cell's outcome. One that waits for a failed cell has failed too."""
+        outcomes: list[Outcome] = []
+        for cell in plan.cells:
+            outcome = self.outcome(cell)
+            failed = [plan.cells[index] for index in cell.needs if outcomes[index].state == "failed"]
+            outcomes.append(blocked_by(failed[0]) if failed and outcome.state != "finished" else outcome)
+        return outcomes
+
+
+def blocked_by(failed: Cell) -> Outcome:
+    return Outcome("failed", f"It needs cell {failed.index} ({failed.label}), which failed.")
+
+
+def _write(path: Path, value: Any) -> None:
+    # The cells of a cluster may all write at once, so each has a draft of its own.
+    draft = path.with_name(f".{uuid.uuid4().hex}.partial")
+    draft.write_text(json.dumps(value, indent=1) + "\n")
+    draft.replace(path)

@@ -1,0 +1,124 @@
+"""The cells of a study: every run with all its settings, and what it waits for."""
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from hashlib import sha256
+from pathlib import Path
+
+from zpdrl.errors import FailedPreconditionError, InvalidArgumentError, ZpdrlError
+from zpdrl.learner.catalogue import identify
+from zpdrl.learner.settings import MACHINE, Settings, resolve
+from zpdrl.study.definition import Definition, Layer, overriding
+from zpdrl.study.shortening import shortened
+
+# With a student's seed, the teacher would start from that student's weights and meet its very episodes.
+TEACHER_SEED = 1000
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One run. A teacher has no arm. `name` ends in a digest of all that makes it this experiment."""
+
+    index: int
+    name: str
+    arm: str | None
+    settings: Settings
+    teacher: int | None = None
+    same_rate_as: Sequence[int] = ()
+
+    @property
+    def needs(self) -> list[int]:
+        return [*self.same_rate_as] if self.teacher is None else [self.teacher, *self.same_rate_as]
+
+    @property
+    def label(self) -> str:
+        who = "teacher" if self.arm is None else f"{self.arm}, seed {self.settings.seed}"
+        return f"{self.settings.env}, {who}"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Teachers come first and the same-rate controls last, so a cell needs only earlier ones."""
+
+    name: str
+    description: str
+    comparisons: dict[str, list[str]]
+    cells: list[Cell]
+
+
+@dataclass(frozen=True)
+class Changes:
+    """What the command line changes in a study."""
+
+    steps: int | None = None
+    settings: Layer = field(default_factory=dict)
+    environments: Sequence[str] = ()
+    seeds: Sequence[int] = ()
+
+
+def make_plan(study: Definition, changes: Changes) -> Plan:
+    environments = list(dict.fromkeys(identify(name).id for name in changes.environments)) or list(study.settings)
+    if strangers := [env for env in environments if env not in study.settings]:
+        raise InvalidArgumentError(f"The study has no {strangers[0]}. It has {', '.join(study.settings)}.")
+    cells: list[Cell] = []
+    teachers: dict[str, Cell] = {}
+    for env in environments:
+        if env in study.teachers:
+            settings = _resolve(
+                {"env": env, "seed": TEACHER_SEED} | study.teachers[env], changes, f"[teacher] in {env}"
+            )
+            name = _name([env, "teacher"], settings, [])
+            teachers[env] = Cell(len(cells), name, None, replace(settings, record=name))
+            cells.append(teachers[env])
+
+    grid = [
+        (env, title, seed)
+        for env in environments
+        for title, arm in study.arms.items()
+        if env in arm.environments
+        for seed in dict.fromkeys(changes.seeds or study.seeds)
+    ]
+    for env, title, seed in sorted(grid, key=lambda point: study.arms[point[1]].same_rate_as is not None):
+        arm, teacher = study.arms[title], teachers.get(env)
+        layer = {"teacher": teacher.name if teacher else None} | study.settings[env] | arm.settings
+        layer |= {"env": env, "seed": seed} | ({} if arm.taught else {"teacher": None})
+        settings = _resolve(layer, changes, f'[arms."{title}"] in {env}')
+        if arm.taught and "strategy" in arm.settings and not settings.teacher:
+            raise InvalidArgumentError(f'[arms."{title}"] has a strategy but no teacher in {env}. Add a [teacher].')
+        models = [cell for cell in cells if cell.arm and (cell.arm, cell.settings.env) == (arm.same_rate_as, env)]
+        name = _name([env, title, f"seed{seed}"], settings, [title, *(model.name for model in models)])
+        taught_by = teacher.index if teacher and settings.teacher == teacher.name else None
+        cells.append(Cell(len(cells), name, title, settings, taught_by, [model.index for model in models]))
+    return Plan(study.path.stem, study.description, study.comparisons, cells)
+
+
+def slug(text: str) -> str:
+    """Some of `text`, safe in any file name."""
+    return re.sub(r"[^a-z0-9]+", "-", text.removeprefix("ALE/").lower())[:32].strip("-")
+
+
+def _resolve(layer: Layer, changes: Changes, where: str) -> Settings:
+    layer = {"threads": 1} | layer | overriding(changes.settings)
+    try:
+        settings = shortened(layer, changes.steps) if changes.steps else resolve(layer)
+        if settings.device not in ("auto", "cpu"):
+            from zpdrl.learner.machine import device_for
+
+            with suppress(FailedPreconditionError):  # the cells may run on another machine
+                device_for(settings)
+    except ZpdrlError as error:
+        raise type(error)(f"{where}: {error}") from None
+    return settings
+
+
+def _name(words: list[str], settings: Settings, more: list[str]) -> str:
+    """A changed setting gives a new name, so an old result is never taken for the new one, nor overwritten."""
+    facts = {key: value for key, value in asdict(settings).items() if key not in MACHINE}
+    source, _, function = settings.strategy.rpartition(":")
+    if source.endswith(".py"):
+        facts["strategy"] = [sha256(Path(source).read_bytes()).hexdigest(), function]
+    digest = sha256(json.dumps([facts, more], sort_keys=True).encode()).hexdigest()[:10]
+    return "-".join([*filter(None, map(slug, words)), digest])

@@ -1,0 +1,70 @@
+"""Learning curves: each arm's mean over its seeds, with an interval."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.lines import Line2D
+
+from zpdrl.study.report.exhibits import SECONDS, STEPS, UPDATES, Exhibit, add_legend, count_axis, line_style, panels
+from zpdrl.study.report.results import Columns, Measure, Results
+from zpdrl.study.report.statistics import Interval, Numbers, mean_interval
+
+SCORE_LABELS = {"evaluation": "Evaluation score", "training": "Training score"}
+_AXES = {"step": ("steps", STEPS), "updates": ("updates", UPDATES), "seconds": ("time", SECONDS)}
+_NOTES = {
+    "step": "A dashed black line joins the teacher's snapshots, each at the middle of its window.",
+    "updates": "The warm-up, which has no updates, is the point at 0.",
+    "seconds": "Time leaves out evaluation and the teacher's training, and includes any wait for a busy core.",
+}
+
+
+def learning_curves(results: Results, arms: Sequence[str], environments: Sequence[str]) -> Iterator[Exhibit]:
+    for axis in _AXES:
+        yield _curves(results, arms, environments, axis, None)
+    if any(results.measure(env) == "evaluation" for env in environments):
+        yield _curves(results, arms, environments, "step", "training")
+
+
+def mean_curve(curves: Sequence[Columns], axis: str) -> tuple[Numbers, Interval]:
+    """The mean where every run has a score, so that no point is an average of fewer runs than the next."""
+    start, stop = max(curve[axis][0] for curve in curves), min(curve[axis][-1] for curve in curves)
+    longest = max((curve[axis] for curve in curves), key=len)
+    grid = np.unique(np.clip(longest, start, stop)) if start <= stop else np.empty(0)
+    return grid, mean_interval([np.interp(grid, curve[axis], curve["score"]) for curve in curves])
+
+
+def _curves(
+    results: Results, arms: Sequence[str], environments: Sequence[str], axis: str, measure: Measure | None
+) -> Exhibit:
+    noun, x_label = _AXES[axis]
+    figure, grid = panels(environments)
+    legend: list[tuple[Artist, str]] = [
+        (Line2D([], [], **line_style(place)), results.label(environments, arm)) for place, arm in enumerate(arms)
+    ]
+    rows, teacher_line = [], None
+    for env, axes in zip(environments, grid, strict=True):
+        used = measure or results.measure(env)
+        axes.set_ylabel(SCORE_LABELS[used])
+        count_axis(axes, x_label)
+        for place, arm in enumerate(arms):
+            if not (curves := [scores.curve for scores in results.scores(env, arm, used)]):
+                continue
+            x, mean = mean_curve(curves, axis)
+            axes.plot(x, mean.value, linewidth=1.4, marker="." if len(x) < 5 else "", **line_style(place))
+            axes.fill_between(x, mean.low, mean.high, color=line_style(place)["color"], alpha=0.13, linewidth=0)
+            same = {"environment": env, "arm": arm, "measure": used, "runs": len(curves)}
+            same["missing"] = results.missing([env], arm)
+            rows += [
+                same | dict(zip((axis, "mean", "low", "high"), at, strict=True)) for at in zip(x, *mean, strict=True)
+            ]
+        taught = any(cell.settings.teacher for arm in arms for cell in results.groups[env, arm])
+        if axis == "step" and taught and (ladder := results.ladders.get(env)):
+            axes.set_xlim(axes.get_xlim())  # a teacher may have trained for much longer
+            middles = [(snapshot["start"] + snapshot["stop"]) / 2 for snapshot in ladder]
+            (teacher_line,) = axes.plot(middles, [snapshot["score"] for snapshot in ladder], "k--", linewidth=1)
+    add_legend(figure, [*legend, (teacher_line, "teacher")] if teacher_line else legend)
+    note = _NOTES[axis] if axis != "step" or teacher_line else ""
+    what = "Training scores" if measure else "Learning curves"
+    caption = f"The mean over seeds, with its 95% interval. {note}"
+    return Exhibit(f"{measure or 'curves'}-{noun}", f"{what} against {noun}", caption, rows, figure)

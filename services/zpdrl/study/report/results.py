@@ -1,0 +1,171 @@
+"""What a report needs of each run. The rows are thinned as they are read, as a full study's would not fit in memory."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from zpdrl.errors import NotFoundError
+from zpdrl.learner import runs
+from zpdrl.learner.runs import Row, Run
+from zpdrl.learner.settings import Settings
+from zpdrl.study.folder import PLAN, Outcome, StudyFolder
+from zpdrl.study.plan import Cell, Plan
+from zpdrl.study.report.statistics import Numbers
+
+Measure = Literal["evaluation", "training"]
+Columns = dict[str, Numbers]
+
+MOST_POINTS = 400
+MOST_CHECKS = 60
+
+
+@dataclass(frozen=True)
+class Scores:
+    """One run by one measure. The figures are from all its rows, and the curve is thinned."""
+
+    curve: Columns
+    average: float
+    final: float
+    reached: Row | None
+
+
+@dataclass(frozen=True)
+class Result:
+    settings: Settings
+    last: Row
+    scores: dict[Measure, Scores]
+    teaching: Columns
+    syncs: int
+    holds: int
+    checks: list[Row]
+    returns: Columns
+
+
+@dataclass(frozen=True)
+class Results:
+    """`runs` has the cells whose runs count, by index. `ladders` has each environment's teacher, if it has one."""
+
+    plan: Plan
+    outcomes: list[Outcome]
+    runs: dict[int, Result]
+    ladders: dict[str, list[Row]]
+
+    @cached_property
+    def groups(self) -> dict[tuple[str, str], list[Cell]]:
+        """The seeds of each environment and arm."""
+        groups: dict[tuple[str, str], list[Cell]] = {}
+        for cell in self.plan.cells:
+            if cell.arm is not None:
+                groups.setdefault((cell.settings.env, cell.arm), []).append(cell)
+        return groups
+
+    @cached_property
+    def environments(self) -> list[str]:
+        return list(dict.fromkeys(env for env, _ in self.groups))
+
+    def arms_in(self, env: str) -> list[str]:
+        return [arm for there, arm in self.groups if there == env]
+
+    def of(self, env: str, arm: str) -> list[Result]:
+        return [self.runs[cell.index] for cell in self.groups[env, arm] if cell.index in self.runs]
+
+    def measure(self, env: str) -> Measure:
+        """Evaluation where every arm has it, so that all arms are judged alike."""
+        cells = [cell for arm in self.arms_in(env) for cell in self.groups[env, arm]]
+        return "evaluation" if all(0 < c.settings.eval_every <= c.settings.steps for c in cells) else "training"
+
+    def scores(self, env: str, arm: str, measure: Measure | None = None) -> list[Scores]:
+        measure = measure or self.measure(env)
+        return [run.scores[measure] for run in self.of(env, arm) if measure in run.scores]
+
+    def missing(self, environments: Sequence[str], arm: str) -> str:
+        """The arm's runs that give no score, as in "1 failed, 2 unfinished". Empty if there is none."""
+        states = Counter[str]()
+        for env in environments:
+            cells = self.groups[env, arm]
+            states.update(self.outcomes[cell.index].state for cell in cells if cell.index not in self.runs)
+            states["with no score"] += len(self.of(env, arm)) - len(self.scores(env, arm))
+        return ", ".join(f"{count} {state}" for state, count in states.items() if count)
+
+    def label(self, environments: Sequence[str], arm: str) -> str:
+        missing = self.missing(environments, arm)
+        return f"{arm} ({missing})" if missing else arm
+
+
+def read_results(path: Path) -> Results:
+    """A study's folder, or a run's as a study of one cell. A lone run is shown as far as it has come."""
+    if (path / PLAN).is_file():
+        folder = StudyFolder(path)
+        plan = folder.read_plan()
+        outcomes = folder.outcomes(plan)
+        finished = [cell for cell in plan.cells if outcomes[cell.index].state == "finished"]
+        return _gather(plan, outcomes, {cell.index: folder.run(cell) for cell in finished})
+    if not (path / runs.SETTINGS).is_file():
+        raise NotFoundError(f"{path} holds neither a study nor a run. Name the --out folder of `study` or `train`.")
+    run, name = runs.read_run(path), path.resolve().name
+    plan = Plan(name, "One run.", {"The run": [name]}, [Cell(0, name, name, run.settings)])
+    outcome = Outcome("finished") if run.end else Outcome("unfinished", "It is shown as far as it has come.")
+    return _gather(plan, [outcome], {0: path} if run.progress else {})
+
+
+def _gather(plan: Plan, outcomes: list[Outcome], folders: dict[int, Path]) -> Results:
+    ladders: dict[str, list[Row]] = {}
+    results = {}
+    # Whoever has the ladder goes first, because the untaught are judged by it too.
+    order = sorted(folders, key=lambda index: not (plan.cells[index].settings.teacher or plan.cells[index].arm is None))
+    for index in order:
+        cell = plan.cells[index]
+        if cell.arm is None and not (folders[index] / runs.SETTINGS).exists():
+            continue  # a reused teacher has no run here
+        run = runs.read_run(folders[index])
+        if ladder := run.teacher_ladder or run.ladder:
+            ladders.setdefault(cell.settings.env, ladder)
+        if cell.arm is not None:
+            results[index] = _reduce(run, ladders.get(cell.settings.env))
+    return Results(plan, outcomes, results, ladders)
+
+
+def _reduce(run: Run, ladder: list[Row] | None) -> Result:
+    rows: dict[Measure, list[Row]] = {
+        "evaluation": run.evaluations,
+        "training": [row for row in run.progress if row["score"] is not None],
+    }
+    level = runs.teacher_level(ladder) if ladder else None
+    checks = [*({"step": row["step"], "sync": True} for row in run.syncs)]
+    checks += [{"step": row["step"], "sync": False} for row in run.holds]
+    checks.sort(key=lambda check: check["step"])
+    # The adaptive-sync paper looks at a stretch that starts a quarter of the way through.
+    first = max(0, min(len(checks) // 4, len(checks) - MOST_CHECKS))
+    shown = checks[first : first + MOST_CHECKS]
+    start = checks[first - 1]["step"] if first else 0
+    stop = shown[-1]["step"] if first + MOST_CHECKS < len(checks) else run.progress[-1]["step"]
+    episodes = [row for row in run.episodes if start <= row["step"] <= stop]
+    return Result(
+        settings=run.settings,
+        last=run.progress[-1],
+        scores={measure: _scores(scored, level) for measure, scored in rows.items() if scored},
+        teaching=_columns(run.progress, ("step", "score", "teacher_score", "share")),
+        syncs=len(run.syncs),
+        holds=len(run.holds),
+        checks=shown,
+        returns=_columns(episodes, ("step", "score")),
+    )
+
+
+def _scores(rows: list[Row], level: float | None) -> Scores:
+    return Scores(
+        curve=_columns(rows, ("step", "updates", "seconds", "score")),
+        average=float(np.mean([row["score"] for row in rows])),
+        final=rows[-1]["score"],
+        reached=None if level is None else runs.first_to_reach(rows, level),
+    )
+
+
+def _columns(rows: Sequence[dict[str, Any]], keys: Sequence[str]) -> Columns:
+    kept = np.linspace(0, len(rows) - 1, min(len(rows), MOST_POINTS)).round().astype(int)
+    return {key: np.array([rows[index][key] for index in kept], float) for key in keys}

@@ -1,0 +1,54 @@
+"""Means over runs, and their bootstrap intervals. Resampling is seeded, so a report repeats."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Numbers = NDArray[np.float64]
+
+RESAMPLES = 2_000
+_PERCENTILES = (2.5, 97.5)
+
+
+class Interval(NamedTuple):
+    """An estimate with its 95% interval. The ends are NaN where one run is all there is."""
+
+    value: Numbers
+    low: Numbers
+    high: Numbers
+
+
+def mean_interval(runs: ArrayLike) -> Interval:
+    """The mean over the first axis, which holds the runs. Whole runs are resampled."""
+    values = np.asarray(runs, float)
+    count = len(values)
+    draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES)
+    return _interval(values.mean(0), draws @ values / count, count > 1)
+
+
+def interquartile_mean(values: ArrayLike) -> Numbers:
+    """The mean of the last axis without its lowest and highest quarter, rounded down to whole values."""
+    ordered = np.sort(np.asarray(values, float))
+    cut = ordered.shape[-1] // 4
+    return np.asarray(ordered[..., cut : ordered.shape[-1] - cut].mean(-1))
+
+
+def interquartile_interval(by_environment: Sequence[Sequence[float]]) -> Interval:
+    """The interquartile mean of all runs. Each resample draws as many runs of each environment as it has."""
+    rng = np.random.default_rng(0)
+    resampled = np.hstack([rng.choice(runs, (RESAMPLES, len(runs))) for runs in by_environment])
+    repeated = any(len(runs) > 1 for runs in by_environment)
+    return _interval(interquartile_mean(np.concatenate(by_environment)), interquartile_mean(resampled), repeated)
+
+
+def winner(scores: Mapping[str, float]) -> str | None:
+    """The arm with the highest score, or None for a tie."""
+    best = [arm for arm, score in scores.items() if score == max(scores.values())]
+    return best[0] if len(best) == 1 else None
+
+
+def _interval(value: Numbers, resampled: Numbers, repeated: bool) -> Interval:
+    low, high = np.percentile(resampled, _PERCENTILES, axis=0) if repeated else (value * np.nan, value * np.nan)
+    return Interval(value, low, high)

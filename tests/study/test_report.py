@@ -1,0 +1,164 @@
+"""Reports on runs whose metrics are written out here, so that every figure can be checked by hand."""
+
+import json
+from dataclasses import asdict
+from html.parser import HTMLParser
+
+import pytest
+
+from tests.study.studying import GRID, plan_of, read_csv, write_study
+from zpdrl.errors import AlreadyExistsError, NotFoundError
+from zpdrl.learner.runs import METRICS, SETTINGS
+from zpdrl.study.folder import Outcome, StudyFolder
+from zpdrl.study.report.page import write_report
+
+ODD = "=<script>$\\x$ & ../教師"
+ARMS = f"""
+[arms]
+'{ODD}' = {{ sync = "adaptive:100" }}
+alone = {{ taught = false }}
+flaky = {{}}
+control = {{ same_rate_as = "flaky" }}
+[comparisons]
+"<i>whole</i>" = ['{ODD}', "alone"]
+broken = ["alone", "flaky", "control"]
+"""
+LADDER = [10, 110, 60]  # so the level is 90
+# Scores at steps 100, 200, 300 and 400.
+CURVES = {
+    (ODD, 1): [10, 90, 80, 100],
+    (ODD, 2): [30, 50, 100, 100],
+    ("alone", 1): [0, 0, 20, 200],
+    ("alone", 2): [0, 20, 20, 40],
+    ("flaky", 1): [50, 50, 50, 50],
+    ("flaky", 2): [9000, 9000],
+}
+
+
+def write_run(folder, settings, scores):
+    rows = [
+        {"kind": "teacher_snapshot", "index": index, "score": score, "start": 100 * index, "stop": 100 * index + 100}
+        for index, score in enumerate(LADDER if settings.teacher else [])
+    ]
+    for place, score in enumerate(scores, 1):
+        at = {"step": 100 * place, "updates": 10 * place, "seconds": place / 2, "score": score}
+        rows += [at | {"kind": "episode"}, at | {"kind": "progress", "teacher_score": 110, "share": 1 / place}]
+        rows.append(at | {"kind": "hold" if place == 2 and settings.sync.startswith("adaptive") else "sync"})
+    folder.mkdir(parents=True)
+    (folder / SETTINGS).write_text(json.dumps(asdict(settings)))
+    (folder / METRICS).write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append((tag, dict(attrs)))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    scratch = tmp_path_factory.mktemp("study")
+    plan, folder = plan_of(write_study(scratch, GRID + ARMS)), StudyFolder(scratch / "out")
+    folder.write_plan(plan)
+    folder.write_outcome(plan.cells[0], Outcome("finished"))
+    for cell in plan.cells[1:7]:
+        scores = CURVES[cell.arm, cell.settings.seed]
+        write_run(folder.run(cell), cell.settings, scores)
+        folder.write_outcome(cell, Outcome("finished") if len(scores) == 4 else Outcome("failed", "<b>diverged</b>"))
+    return write_report(folder.path).parent
+
+
+def columns(rows, *keys):
+    return [tuple(row[key] for key in keys) for row in rows]
+
+
+def test_curves_are_means_over_seeds_against_steps_updates_and_time(report):
+    for noun, axis, second in (("steps", "step", "200"), ("updates", "updates", "20"), ("time", "seconds", "1")):
+        rows = read_csv(report, f"whole-i-curves-{noun}")
+        assert columns(rows, axis, "mean", "low", "high", "runs")[1] == (second, "70", "50", "90", "2")
+
+
+def test_wins_go_by_the_average_and_by_the_final_score(report):
+    rows = read_csv(report, "whole-i-wins")
+    assert columns(rows, "wins_by_average_score", "wins_by_final_score") == [("1", "0"), ("0", "1")]
+
+
+def test_a_run_that_never_reaches_the_level_counts_at_its_end(report):
+    rows = read_csv(report, "whole-i-level")
+    assert columns(rows, "level", "reached", "steps", "updates") == [("90", "2", "250", "25"), ("90", "1", "400", "40")]
+
+
+def test_interquartile_means_are_of_scores_between_the_lowest_and_the_highest(report):
+    rows = read_csv(report, "whole-i-iqm")
+    assert columns(rows, "score", "iqm")[2:] == [("final", "0.5"), ("final", "0.6")]
+
+
+def test_the_figures_of_single_runs_hold_their_rows(report):
+    assert columns(read_csv(report, "ladders"), "score") == [("10",), ("110",), ("60",)]
+    assert columns(read_csv(report, "teaching"), "score", "teacher_score", "share")[1] == ("90", "110", "0.5")
+    marks = [row for row in columns(read_csv(report, "syncs"), "event", "step") if row[0] != "episode"]
+    assert marks == [("sync", "100"), ("sync", "300"), ("sync", "400"), ("hold", "200")]
+
+
+def test_a_failed_cell_is_shown_and_never_averaged_in(report):
+    rows = read_csv(report, "summary")
+    assert columns(rows, "arm", "runs", "missing", "final")[2:] == [
+        ("flaky", "1", "1 failed", "50"),
+        ("control", "0", "2 failed", ""),
+    ]
+    assert columns(read_csv(report, "cells"), "state")[5:] == [("finished",), ("failed",), ("failed",), ("failed",)]
+    assert columns(read_csv(report, "broken-wins"), "arm", "wins_by_final_score") == [
+        ("alone", "0"),
+        ("flaky (1 failed)", "0"),
+        ("control (2 failed)", "0"),
+        ("(undecided)", "1"),
+    ]
+    assert "Cell 6 (CartPole-v1, flaky, seed 2) failed: <b>diverged</b>" in Page(report / "index.html").text
+    assert not any("9000" in path.read_text(encoding="utf-8") for path in report.glob("*-curves-*.csv"))
+
+
+def test_the_page_stands_alone_and_links_every_file_beside_it(report):
+    tags = Page(report / "index.html").tags
+    sources = [attrs["src"] for _, attrs in tags if "src" in attrs]
+    assert len(sources) == len(list(report.glob("*.png"))) == 13
+    assert all(source.startswith("data:image/png;base64,") for source in sources)
+    links = {attrs["href"] for tag, attrs in tags if tag == "a" and not attrs["href"].startswith("#")}
+    assert links == {path.name for path in report.iterdir() if path.suffix in (".png", ".csv")}
+
+
+def test_a_name_stays_text(report):
+    page = Page(report / "index.html")
+    assert ODD in page.text
+    assert "<i>whole</i>" in page.text
+    assert not {"script", "i"} & {tag for tag, _ in page.tags}
+    assert read_csv(report, "summary")[0]["arm"] == f"'{ODD}"
+
+
+def test_a_lone_run_is_shown_as_far_as_it_has_come_and_an_old_report_is_cleared(tmp_path):
+    settings = plan_of(write_study(tmp_path, GRID + "[arms.a]")).cells[1].settings
+    write_run(tmp_path / "taught", settings, [10, 95])
+    write_run(tmp_path / "just begun", settings, [])
+    out = tmp_path / "report"
+    page = write_report(tmp_path / "taught", out)
+    assert "has not finished" in Page(page).text
+    assert columns(read_csv(out, "summary"), "final", "final_low", "steps_to_level") == [("95", "", "200")]
+
+    (out / "mine.png").touch()
+    write_report(tmp_path / "just begun", out)
+    assert (out / "mine.png").exists()
+    assert not list(out.glob("*teaching.png"))
+
+
+def test_a_folder_with_no_run_and_a_page_of_someone_else_are_refused(tmp_path, report):
+    with pytest.raises(NotFoundError, match="neither a study nor a run"):
+        write_report(tmp_path)
+    (tmp_path / "index.html").write_text("mine")
+    with pytest.raises(AlreadyExistsError, match="Choose another --out"):
+        write_report(report.parent, tmp_path)
