@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from zpdrl.client.lesson import Lesson
 from zpdrl.client.recorder import Recorder
 from zpdrl.client.registry import Registry, connect
-from zpdrl.client.views import Episode, Event, LessonSummary, Recording, Selection, Snapshot, Steps
+from zpdrl.client.views import Episode, Event, Finding, LessonSummary, Recording, Selection, Snapshot, Steps
 from zpdrl.experience.batch import Batch
 
 if TYPE_CHECKING:
@@ -15,6 +15,7 @@ __all__ = [
     "Batch",
     "Episode",
     "Event",
+    "Finding",
     "Lesson",
     "LessonSummary",
     "Recorder",

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,8 +14,8 @@ from zpdrl.v1.experience_pb2 import Environment, Field
 
 _REWARD_WRAPPERS = {"RewardWrapper", "VectorRewardWrapper", "NormalizeReward"}
 _LOST_SCORE = (
-    "The environment has lost the game's score: {cause}. Put RecordEpisodeStatistics below the wrappers that change "
-    "rewards or end an episode at each life, and pass `info` to observe()."
+    "The environment has lost the game's score: {cause}. Put RecordEpisodeStatistics (or Monitor) below the wrappers "
+    "that change rewards or end an episode at each life, and pass `info` to observe()."
 )
 
 
@@ -31,33 +32,53 @@ class Description:
     @property
     def scored_by_game(self) -> bool:
         """False where an episode's score is just the sum of its learning rewards."""
-        return self.layout.environment.preprocessing["score"] != "learning"
+        return self.layout.environment.preprocessing.get("score") != "learning"
 
 
 @dataclass
-class _Findings:
+class Findings:
+    id: str = ""
+    game: str = ""
     preprocessing: dict[str, str] = field(
         default_factory=lambda: {"reward": "raw", "life_terminal": "false", "score": "game"}
     )
     statistics: str | None = None
+    # Why the game's score cannot be had, with the remedy.
     lost: str | None = None
 
     @property
     def altered(self) -> bool:
         return (self.preprocessing["reward"], self.preprocessing["life_terminal"]) != ("raw", "false")
 
+    def change_reward(self, change: str) -> None:
+        before = self.preprocessing["reward"]
+        self.preprocessing["reward"] = change if before == "raw" else f"{before}, {change}"
+
+    def skip_frames(self, skip: int) -> None:
+        below = self.preprocessing.get("frame_skip", "1")
+        self.preprocessing["frame_skip"] = str(int(below) * skip) if below.isdigit() else f"{below} x {skip}"
+
+
+def clipping(low: object, high: object) -> str:
+    """The name of a clipping of rewards, for `Findings.change_reward`."""
+    return "clipped" if (low, high) == (-1, 1) else f"clipped to {low}..{high}"
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What `describe` needs to know. An adapter passes one in place of an environment that is not Gymnasium's."""
+
+    findings: Findings
+    # Of one lane.
+    observation_space: Any
+    action_space: Any
+    lanes: int = 1
+    autoreset: str | None = None
+
 
 def describe(env: Any, declared: Mapping[str, object] | None = None) -> Description:
-    vector = hasattr(env, "single_observation_space")
-    if not vector and not (hasattr(env, "observation_space") and hasattr(env, "action_space")):
-        raise InvalidArgumentError(
-            f"{env!r:.100} is not an environment. Pass what gymnasium.make or make_vec returned."
-        )
-    layers = _layers(env)
-    findings = _Findings()
-    for layer in layers:
-        _inspect(layer, findings)
-        _declare(getattr(layer, "zpdrl_preprocessing", None), findings)
+    outline = env if isinstance(env, Outline) else _outline(env)
+    findings = deepcopy(outline.findings)
     _declare(declared, findings)
     if findings.preprocessing["score"] == "learning":
         findings.lost, findings.statistics = None, "episode"
@@ -66,22 +87,53 @@ def describe(env: Any, declared: Mapping[str, object] | None = None) -> Descript
     if findings.altered and not findings.statistics:
         cause = "rewards are {reward}, and life_terminal is {life_terminal}".format_map(findings.preprocessing)
         raise FailedPreconditionError(_LOST_SCORE.format(cause=cause))
-
-    spec = getattr(layers[0], "spec", None)
-    game = (spec.kwargs.get("game") if spec and "ale_py" in str(spec.entry_point) else None) or getattr(
-        spec, "name", ""
-    )
     environment = Environment(
-        id=getattr(spec, "id", ""),
-        game=re.sub(r"[\W_]", "", str(game).lower()),
-        observation=_fields(env.single_observation_space if vector else env.observation_space),
-        action=_fields(env.single_action_space if vector else env.action_space),
+        id=findings.id,
+        game=findings.game,
+        observation=_fields(outline.observation_space),
+        action=_fields(outline.action_space),
         preprocessing=findings.preprocessing,
-        lanes=env.num_envs if vector else 1,
+        lanes=outline.lanes,
     )
-    return Description(
-        Layout(environment), _autoreset(layers) if vector else None, findings.altered, findings.statistics
-    )
+    return Description(Layout(environment), outline.autoreset, findings.altered, findings.statistics)
+
+
+def survey(env: Any) -> Findings:
+    """The game of a Gymnasium environment, and what its wrappers do."""
+    return _survey(_layers(env))
+
+
+def note(layer: Any, findings: Findings) -> None:
+    """Adds what one more wrapper does."""
+    _inspect(layer, findings)
+    _declare(getattr(layer, "zpdrl_preprocessing", None), findings)
+
+
+def _outline(env: Any) -> Outline:
+    vector = hasattr(env, "single_observation_space")
+    if not vector and not (hasattr(env, "observation_space") and hasattr(env, "action_space")):
+        raise InvalidArgumentError(
+            f"{env!r:.100} is not an environment. Pass what gymnasium.make or make_vec returned."
+        )
+    if not vector and hasattr(env, "env_is_wrapped"):
+        raise InvalidArgumentError(
+            "This is a Stable-Baselines3 VecEnv. Use zpdrl.adapters.sb3, or pass a Gymnasium environment."
+        )
+    layers = _layers(env)
+    if vector:
+        spaces = env.single_observation_space, env.single_action_space
+        return Outline(_survey(layers), *spaces, env.num_envs, _autoreset(layers))
+    return Outline(_survey(layers), env.observation_space, env.action_space)
+
+
+def _survey(layers: list[Any]) -> Findings:
+    spec = getattr(layers[0], "spec", None)
+    rom = spec.kwargs.get("game") if spec and "ale_py" in str(spec.entry_point) else None
+    game = re.sub(r"[\W_]", "", str(rom or getattr(spec, "name", "")).lower())
+    findings = Findings(getattr(spec, "id", ""), game)
+    for layer in layers:
+        note(layer, findings)
+    return findings
 
 
 def _layers(env: Any) -> list[Any]:
@@ -104,28 +156,25 @@ def _autoreset(layers: list[Any]) -> str:
     return str(getattr(mode, "value", mode))
 
 
-def _inspect(layer: Any, findings: _Findings) -> None:
+def _inspect(layer: Any, findings: Findings) -> None:
     """Notes what one layer does. Classes go by name, so that Stable-Baselines3's and CleanRL's need no import."""
     kinds = {kind.__name__ for kind in type(layer).__mro__}
     found, name = findings.preprocessing, type(layer).__name__
-    if kinds & {"RecordEpisodeStatistics", "Monitor"}:
+    if kinds & {"RecordEpisodeStatistics", "Monitor", "VecMonitor"}:
         findings.statistics = getattr(layer, "_stats_key", "episode")
         if findings.altered:
             findings.lost = _LOST_SCORE.format(cause=f"{name} sees the learning rewards and terminals")
     elif kinds & _REWARD_WRAPPERS:
         limits = getattr(layer, "_saved_kwargs", None) or getattr(layer, "kwargs", {})
         low, high = limits.get("min_reward", -1), limits.get("max_reward", 1)
-        change = name if "Clip" not in name else "clipped" if (low, high) == (-1, 1) else f"clipped to {low}..{high}"
-        found["reward"] = change if found["reward"] == "raw" else f"{found['reward']}, {change}"
+        findings.change_reward(clipping(low, high) if "Clip" in name else name)
     elif "EpisodicLifeEnv" in kinds:
         found["life_terminal"] = "true"
     elif kinds & {"StickyAction", "StickyActionEnv"}:
         chance = getattr(layer, "repeat_action_probability", None) or getattr(layer, "action_repeat_probability", 0)
         found["sticky_actions"] = f"{chance:g}"
     elif kinds & {"AtariPreprocessing", "MaxAndSkipEnv", "MaxAndSkipObservation"}:
-        skip = getattr(layer, "frame_skip", None) or layer._skip
-        below = found.get("frame_skip", "1")
-        found["frame_skip"] = str(int(below) * skip) if below.isdigit() else f"{below} x {skip}"
+        findings.skip_frames(getattr(layer, "frame_skip", None) or layer._skip)
         if getattr(layer, "terminal_on_life_loss", False):
             findings.lost = _LOST_SCORE.format(cause="with terminal_on_life_loss, a reset restarts the whole game")
     elif "AtariEnv" in kinds:
@@ -144,7 +193,7 @@ def _inspect(layer: Any, findings: _Findings) -> None:
             )
 
 
-def _declare(declared: Mapping[str, object] | None, findings: _Findings) -> None:
+def _declare(declared: Mapping[str, object] | None, findings: Findings) -> None:
     """Takes the word of a wrapper or a caller over what was found below."""
     if declared:
         findings.preprocessing |= {key: str(value).lower() for key, value in declared.items()}

@@ -7,6 +7,7 @@ from typing import Protocol
 import safetensors.numpy
 
 from zpdrl.client.memory import LocalReplay, TeacherCache
+from zpdrl.client.outbox import join
 from zpdrl.client.prefetch import Replies
 from zpdrl.client.reporter import Reporter
 from zpdrl.client.rpc import Rpc
@@ -24,7 +25,11 @@ from zpdrl.v1.teaching_pb2 import Cursor, SampleBatchesRequest, SampleBatchesRes
 
 
 class Feed(Protocol):
-    def add(self, steps: list[Step]) -> None: ...
+    @property
+    def hosted_steps(self) -> int: ...
+    @property
+    def backlog(self) -> int: ...
+    def add(self, step: Step) -> None: ...
     def draw(
         self, teacher_only: bool, batch_size: int, count: int, cursor: Cursor, known: Collection[int]
     ) -> Replies: ...
@@ -35,18 +40,21 @@ class Feed(Protocol):
 
 
 class HostedFeed:
-    def __init__(self, rpc: Rpc, lesson: Lesson, layout: Layout) -> None:
+    def __init__(self, rpc: Rpc, lesson: Lesson, layout: Layout, saved: Mapping[str, bytes]) -> None:
         self._rpc, self._lesson_id = rpc, lesson.id
         replay = rpc.call(GetRecordingResponse, GetRecordingRequest(recording=lesson.replay_id)).recording
-        self._writer = Writer(rpc, replay, layout)
+        self._writer = Writer(rpc, replay, layout, saved.get("unsent", b""))
 
-    def add(self, steps: list[Step]) -> None:
-        for step in steps:
-            self._writer.packer.add(step)
-            if self._writer.packer.full:
-                self._writer.seal()
-        if self._writer.unsent:
-            self.flush()
+    @property
+    def hosted_steps(self) -> int:
+        return self._writer.acknowledged
+
+    @property
+    def backlog(self) -> int:
+        return len(self._writer.outbox.requests)
+
+    def add(self, step: Step) -> None:
+        self._writer.add(step)
 
     def draw(self, teacher_only: bool, batch_size: int, count: int, cursor: Cursor, known: Collection[int]) -> Replies:
         self.flush()
@@ -71,11 +79,12 @@ class HostedFeed:
         self._writer.flush()
 
     def save(self) -> dict[str, bytes]:
-        self.flush()
-        return {}
+        return {"unsent": join(self._writer.outbox.requests)}
 
 
 class LocalFeed:
+    hosted_steps = backlog = 0
+
     def __init__(
         self,
         lesson: Lesson,
@@ -97,11 +106,10 @@ class LocalFeed:
         self._teacher_rows()
         self._last: Blender | None = None
 
-    def add(self, steps: list[Step]) -> None:
-        for step in steps:
-            self._replay.packer.add(step)
-            if self._replay.packer.full:
-                self._replay.seal()
+    def add(self, step: Step) -> None:
+        self._replay.packer.add(step)
+        if self._replay.packer.full:
+            self._replay.seal()
 
     def draw(self, teacher_only: bool, batch_size: int, count: int, cursor: Cursor, known: Collection[int]) -> Replies:
         student = None if teacher_only else self._student_rows()

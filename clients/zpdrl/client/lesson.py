@@ -1,6 +1,7 @@
 """Makes any off-policy learner a student."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -12,6 +13,7 @@ from zpdrl.client.environments import Description
 from zpdrl.client.feeds import Feed, HostedFeed, LocalFeed
 from zpdrl.client.memory import TeacherCache
 from zpdrl.client.observer import Info, Observer
+from zpdrl.client.outbox import MOST_REQUESTS
 from zpdrl.client.prefetch import Prefetcher
 from zpdrl.client.reporter import Reporter, StrategyFunction
 from zpdrl.client.rpc import Rpc
@@ -69,10 +71,10 @@ class Lesson:
             teacher = rpc.call(GetRecordingResponse, GetRecordingRequest(recording=lesson.teacher_id)).recording
         self._has_teacher = teacher is not None
         ladder = [snapshot.score for snapshot in teacher.snapshots] if teacher else []
-        self._reporter = Reporter(rpc, lesson, options.report_every, ladder, options.strategy)
+        self._reporter = Reporter(rpc, lesson, options.report_every, ladder, options.strategy, saved or {})
         self._feed: Feed
         if lesson.replay_id:
-            self._feed = HostedFeed(rpc, lesson, layout)
+            self._feed = HostedFeed(rpc, lesson, layout, saved or {})
         else:
             cache = TeacherCache(rpc, teacher, lesson.settings.n_step, options.memory_limit) if teacher else None
             self._feed = LocalFeed(lesson, layout, self._reporter, cache, options.priority_exponent, saved or {})
@@ -84,7 +86,6 @@ class Lesson:
         self._fresh_at = 0
         if saved:
             header = state.header_of("lesson", saved)
-            self._reporter.restore(saved["unreported"])
             self._reporter.sync_pending, self._has_row, self._fresh_at = header["flags"]
             for name, prefetcher in self._prefetchers.items():
                 prefetcher.restore(header[name], saved[name])
@@ -115,20 +116,20 @@ class Lesson:
         self, obs: Any, action: Any, reward: Any, next_obs: Any, terminated: Any, truncated: Any, info: Info = None
     ) -> list[Episode]:
         """Stores and reports what one call of `env.step` took and returned. Returns the episodes that ended."""
-        self._check_open()
+        self._make_room()
         found = self._observer.observe(obs, action, reward, next_obs, terminated, truncated, info)
         ended = []
         for step, score in found:
             if score is not None:
                 ended.append(Episode(self._reporter.steps, score))
             self._reporter.add(step.reward, score)
+            self._feed.add(step)
             if not self._has_row:
                 self._lane_steps[step.lane] += 1
                 self._has_row = (
                     step.terminated or step.truncated or self._lane_steps[step.lane] >= self._settings.n_step
                 )
-        self._feed.add([step for step, _ in found])
-        self._report_if_due()
+        self._send_what_is_due()
         return ended
 
     def restart(self, lanes: Iterable[int] | None = None) -> None:
@@ -137,7 +138,7 @@ class Lesson:
 
     def report(self, rewards: Any, scores: Any = ()) -> None:
         """For a learner with a buffer of its own: its new steps' rewards, and the scores of episodes that ended."""
-        self._check_open()
+        self._make_room()
         rewards, scores = (
             _numbers(name, values).tolist() for name, values in (("rewards", rewards), ("scores", scores))
         )
@@ -149,7 +150,7 @@ class Lesson:
             )
         for reward, score in zip(rewards, [None] * (len(rewards) - len(scores)) + scores, strict=True):
             self._reporter.add(reward, score)
-        self._report_if_due()
+        self._send_what_is_due()
 
     def sample(self, batch_size: int, beta: float = 0.5) -> Batch:
         """A blended batch. `beta` is the exponent of the importance weights, once priorities are in use."""
@@ -179,10 +180,23 @@ class Lesson:
         return history(self._rpc, pb.ListEventsRequest(lesson=self.id))
 
     def state_dict(self) -> state.State:
-        """What `Registry.lesson(..., resume=)` needs, with the local replay, compressed. It leaves the run as it is."""
-        parts = {"unreported": self._reporter.save(), **self._feed.save()}
-        request = pb.CheckpointLessonRequest(lesson=self.id, epoch=self._reporter.epoch)
-        parts["checkpoint"] = self._rpc.call(pb.CheckpointLessonResponse, request).checkpoint.SerializeToString()
+        """What `Registry.lesson(..., resume=)` needs, with the local replay, compressed. It leaves the run as it is.
+
+        What the registry cannot take now is kept in it.
+        """
+        reporter = self._reporter
+        with suppress(*state.POSTPONED):
+            self._feed.flush()
+        with suppress(*state.POSTPONED):
+            reporter.send()
+            # This keeps a hosted replay, and tells a learner that has been fenced before it overwrites a checkpoint.
+            self._rpc.call(
+                pb.CheckpointLessonResponse, pb.CheckpointLessonRequest(lesson=self.id, epoch=reporter.epoch)
+            )
+        checkpoint = pb.Checkpoint(
+            lesson_id=self.id, epoch=reporter.epoch, progress=reporter.progress, replay_steps=self._feed.hosted_steps
+        )
+        parts = {"checkpoint": checkpoint.SerializeToString(), **reporter.save(), **self._feed.save()}
         header = {"arguments": self._arguments, "flags": [self._reporter.sync_pending, self._has_row, self._fresh_at]}
         for name, prefetcher in self._prefetchers.items():
             header[name], parts[name] = prefetcher.save()
@@ -193,6 +207,7 @@ class Lesson:
         if not self._closed:
             self._drop_prefetched()
             self._feed.flush()
+            self._reporter.seal()
             self._reporter.send()
             self._rpc.call(pb.CloseLessonResponse, pb.CloseLessonRequest(lesson=self.id, epoch=self._reporter.epoch))
             self._closed = True
@@ -211,14 +226,23 @@ class Lesson:
         self._check_open()
         if not 0 <= beta <= 1:
             raise InvalidArgumentError(f"beta is {beta}. Use a value from 0 to 1.")
-        batch = self._rpc.retrying(lambda: prefetcher.take(batch_size))
+        self._reporter.send()  # Left over from a failure or a resume, and this batch depends on its reply.
+        batch = self._rpc.retrying(lambda: prefetcher.take(batch_size), local=True)
         self._feed.weigh(batch, beta)
         return batch
 
-    def _report_if_due(self) -> None:
-        if self._reporter.due:
+    def _make_room(self) -> None:
+        self._check_open()
+        if self._reporter.outbox.full or self._feed.backlog >= MOST_REQUESTS:
+            self._send_what_is_due()
+
+    def _send_what_is_due(self) -> None:
+        self._reporter.seal_if_due()
+        if self._reporter.outbox.requests:
             self._drop_prefetched()
             self._reporter.send()
+        if self._feed.backlog:
+            self._feed.flush()
 
     def _drop_prefetched(self) -> None:
         self._fresh_at = self._reporter.steps

@@ -1,13 +1,12 @@
 """Recordings held in the learner's memory, with their frames still compressed."""
 
-import io
 import os
 from collections import deque
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
-from google.protobuf import proto
-
+from zpdrl.client.outbox import join, split
 from zpdrl.client.rpc import Rpc
 from zpdrl.errors import ResourceExhaustedError
 from zpdrl.experience.layout import Layout
@@ -74,8 +73,7 @@ class LocalReplay:
 
     def __init__(self, layout: Layout, capacity: int, saved: bytes = b"") -> None:
         self._capacity = capacity
-        stream = io.BytesIO(saved)
-        chunks = list(iter(lambda: proto.parse_length_prefixed(Chunk, stream), None))
+        chunks = split(Chunk, saved)
         self.held = SlidingChunks(layout, chunks[0] if chunks else Chunk())
         for chunk in chunks:
             self.held.add(chunk)
@@ -94,10 +92,7 @@ class LocalReplay:
 
     def save(self) -> bytes:
         self.seal()
-        stream = io.BytesIO()
-        for chunk in self.held.chunks():
-            proto.serialize_length_prefixed(chunk, stream)
-        return stream.getvalue()
+        return join(self.held.chunks())
 
 
 class TeacherCache:
@@ -105,7 +100,7 @@ class TeacherCache:
 
     def __init__(self, rpc: Rpc, teacher: Recording, n_step: int, memory_limit: int | None) -> None:
         self._rpc, self._teacher, self._n_step = rpc, teacher, n_step
-        self._limit = memory_limit or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+        self._limit = memory_limit or _memory_bytes() // 2
         self._layout = Layout(teacher.environment)
         index_bytes = StepTable.bytes_for(self._layout, teacher.steps, teacher.frames)
         self._bytes_a_step = (index_bytes + teacher.stored_bytes) / teacher.steps
@@ -127,7 +122,7 @@ class TeacherCache:
             )
         if self._cached_bytes + self._size(self.held.table.missing(needed)) > self._limit:
             self._empty()
-        self._rpc.retrying(lambda: self._read(self.held.table.missing(needed)))
+        self._rpc.retrying(lambda: self._read(self.held.table.missing(needed)), local=True)
 
     def _read(self, ranges: list[tuple[int, int]]) -> None:
         for start, stop in ranges:
@@ -135,3 +130,10 @@ class TeacherCache:
             for reply in self._rpc.stream(ReadChunksResponse, request):
                 self.held.add(reply.chunk)
                 self._cached_bytes += reply.chunk.count * self._bytes_a_step
+
+
+def _memory_bytes() -> int:
+    """The machine's memory, or its container's if that is less."""
+    physical, limit = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), Path("/sys/fs/cgroup/memory.max")
+    text = limit.read_text().strip() if limit.exists() else "max"
+    return min(physical, int(text)) if text.isdigit() else physical

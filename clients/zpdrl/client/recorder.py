@@ -10,12 +10,14 @@ import safetensors.numpy
 from zpdrl.client import state
 from zpdrl.client.environments import Description
 from zpdrl.client.observer import Info, Observer
+from zpdrl.client.outbox import join
 from zpdrl.client.rpc import Rpc, build
 from zpdrl.client.views import Episode, Recording, Snapshot
 from zpdrl.client.writer import Writer
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError, ZpdrlError
-from zpdrl.v1 import experience_pb2, resources_pb2
+from zpdrl.experience.packer import Step
 from zpdrl.v1 import registry_pb2 as pb
+from zpdrl.v1 import resources_pb2
 
 Weights = Mapping[str, Any]
 _PART_BYTES = 1 << 20
@@ -30,35 +32,42 @@ class Recorder:
         recording: resources_pb2.Recording,
         description: Description,
         weights: Callable[[], Weights] | None,
+        saved: Mapping[str, bytes] | None,
     ) -> None:
         self.id, self.name = recording.id, recording.name
         self._rpc, self._weights, self._every = rpc, weights, recording.snapshot_every
         self._observer = Observer(description)
-        self._writer = Writer(rpc, recording, description.layout)
+        self._writer = Writer(rpc, recording, description.layout, saved["unsent"] if saved else b"")
         self._window_start = recording.snapshots[-1].stop if recording.snapshots else 0
+        # The indices of the snapshots that are waiting for their weights.
+        self._unweighted: list[int] = state.header_of("recorder", saved)["unweighted"] if saved else []
         self._staged, self._closed = recording.staged, False
 
     @property
     def steps(self) -> int:
-        return self._writer.packer.steps
+        return self._writer.steps
 
     def observe(
         self, obs: Any, action: Any, reward: Any, next_obs: Any, terminated: Any, truncated: Any, info: Info = None
     ) -> list[Episode]:
         """Records what one call of `env.step` took and returned. Returns the episodes that ended."""
         self._check_open()
-        packer, ended, due = self._writer.packer, [], False
-        for step, score in self._observer.observe(obs, action, reward, next_obs, terminated, truncated, info):
+        return self.append(self._observer.observe(obs, action, reward, next_obs, terminated, truncated, info))
+
+    def append(self, steps: Iterable[tuple[Step, float | None]]) -> list[Episode]:
+        """For importers: records steps that are in the stored layout already, each with a score if it ends a game."""
+        self._check_open()
+        writer, ended, due = self._writer, [], bool(self._unweighted)
+        if writer.outbox.full:
+            self.flush()
+        for step, score in steps:
             if score is not None:
-                ended.append(Episode(packer.steps, score))
-                self._writer.episodes.append(experience_pb2.Episode(step=packer.steps, score=score))
-            packer.add(step)
+                ended.append(Episode(writer.steps, score))
+            writer.add(step, score)
             # A window can close at its full length, or after that where an episode ends. Its weights are of then.
-            overdue = packer.steps - self._window_start - self._every
+            overdue = writer.steps - self._window_start - self._every
             due |= self._every > 0 and (overdue == 0 or (overdue > 0 and score is not None))
-            if packer.full:
-                self._writer.seal()
-        if due or self._writer.unsent:
+        if due or writer.outbox.requests:
             self.flush()
         return ended
 
@@ -68,9 +77,14 @@ class Recorder:
 
     def flush(self) -> None:
         """Waits until every step so far is on the registry's disk."""
-        for snapshot in self._writer.flush():
-            self._window_start = snapshot.stop
-            self._put_weights(snapshot, self._encode(None))
+        self._writer.flush(self._note)
+        while self._unweighted:
+            self._put_weights(self._unweighted[0], self._encode(None))
+            del self._unweighted[0]
+
+    def _note(self, snapshot: resources_pb2.Snapshot) -> None:
+        self._window_start = snapshot.stop
+        self._unweighted.append(snapshot.index)
 
     def snapshot(self, start: int, stop: int, score: float | None = None, weights: Weights | None = None) -> Snapshot:
         """Cuts a snapshot by hand. Without a score, it gets the mean of the episodes that end in its window."""
@@ -82,14 +96,18 @@ class Recorder:
         self.flush()
         snapshot = self._rpc.call(pb.CutSnapshotResponse, request).snapshot
         self._window_start = snapshot.stop
-        self._put_weights(snapshot, encoded)
+        self._put_weights(snapshot.index, encoded)
+        snapshot.weights_bytes = len(encoded)
         return Snapshot.of(snapshot)
 
     def state_dict(self) -> state.State:
-        """What `Registry.recorder(..., resume=)` needs to cut the recording back to this step."""
-        self.flush()
+        """What `Registry.recorder(..., resume=)` needs. Steps that the registry cannot take now are kept in it."""
+        with suppress(*state.POSTPONED):
+            self.flush()
+        writer = self._writer
+        header = {"id": self.id, "name": self.name, "epoch": writer.epoch, "steps": writer.acknowledged}
         return state.dump(
-            "recorder", {"id": self.id, "name": self.name, "epoch": self._writer.epoch, "steps": self.steps}, {}
+            "recorder", header | {"unweighted": self._unweighted}, {"unsent": join(writer.outbox.requests)}
         )
 
     def finish(self) -> Recording:
@@ -99,7 +117,7 @@ class Recorder:
         cut_by_hand = not self._every and self._window_start
         if self._weights and self._window_start < self.steps and not cut_by_hand and not self._closed:
             last = self._rpc.call(pb.CutSnapshotResponse, build(pb.CutSnapshotRequest, **writer, remainder=True))
-            self._put_weights(last.snapshot, self._encode(None))
+            self._put_weights(last.snapshot.index, self._encode(None))
         finished = self._rpc.call(pb.FinishRecordingResponse, build(pb.FinishRecordingRequest, **writer))
         self._staged, self._closed = False, True
         return Recording.of(finished.recording)
@@ -140,14 +158,11 @@ class Recorder:
                 f"The weights cannot be saved ({error}). Pass arrays or tensors by name, as a state_dict has them."
             ) from None
 
-    def _put_weights(self, snapshot: resources_pb2.Snapshot, data: bytes) -> None:
+    def _put_weights(self, index: int, data: bytes) -> None:
         def parts() -> Iterator[pb.PutWeightsRequest]:
-            yield pb.PutWeightsRequest(
-                recording=self.id, epoch=self._writer.epoch, index=snapshot.index, total_bytes=len(data)
-            )
+            yield pb.PutWeightsRequest(recording=self.id, epoch=self._writer.epoch, index=index, total_bytes=len(data))
             for start in range(0, len(data), _PART_BYTES):
                 yield pb.PutWeightsRequest(data=data[start : start + _PART_BYTES])
 
         if data:
             self._rpc.upload(pb.PutWeightsResponse, parts)
-            snapshot.weights_bytes = len(data)

@@ -4,39 +4,64 @@ import os
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 from typing import Any, Self
 
 import safetensors.numpy
 from google.protobuf.json_format import MessageToDict
 
+from zpdrl.access import read_pem, read_token
 from zpdrl.client import state
+from zpdrl.client.backups import save_backup
 from zpdrl.client.embedded import Attachment
-from zpdrl.client.environments import describe
+from zpdrl.client.environments import Description, describe
 from zpdrl.client.lesson import LearnerOptions, Lesson, history
 from zpdrl.client.reading import read_steps
 from zpdrl.client.recorder import Recorder, Weights
 from zpdrl.client.reporter import StrategyFunction
-from zpdrl.client.rpc import Rpc, build
-from zpdrl.client.views import Episode, Event, LessonSummary, Recording, Selection, Snapshot, Steps
+from zpdrl.client.rpc import Reach, Rpc, build
+from zpdrl.client.views import Episode, Event, Finding, LessonSummary, Recording, Selection, Snapshot, Steps
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError, ZpdrlError
+from zpdrl.experience.layout import Layout
 from zpdrl.experience.leaf import Array
 from zpdrl.folder import Folder, is_address, registry_target
 from zpdrl.v1 import registry_pb2 as pb
 from zpdrl.v1 import resources_pb2, teaching_pb2
+from zpdrl.v1.experience_pb2 import Environment
 
+_DEFAULT_PATIENCE = 120.0
 _REPLAYS = {"local": resources_pb2.REPLAY_LOCAL, "hosted": resources_pb2.REPLAY_HOSTED}
 
 
-def connect(target: str | os.PathLike[str] | None = None, *, patience: float = 10.0) -> "Registry":
+def connect(
+    target: str | os.PathLike[str] | None = None,
+    *,
+    token: str | None = None,
+    tls_ca: str | os.PathLike[str] | None = None,
+    patience: float | None = None,
+) -> "Registry":
     """Connects to "HOST:PORT", or to a folder, which needs no set-up. By default $ZPDRL_REGISTRY, or ./zpdrl-data.
 
-    Once connected, a call that finds the registry away is retried for `patience` seconds.
+    The other arguments default to $ZPDRL_TOKEN, $ZPDRL_TLS_CA and $ZPDRL_PATIENCE. `patience` is how many seconds to
+    wait for a registry that is away. Unless it is set, that is 120, and the first contact does not wait.
     """
     target = registry_target(target)
+    seconds = _patience(os.environ.get("ZPDRL_PATIENCE") or None if patience is None else patience)
+    reach = Reach(_DEFAULT_PATIENCE) if seconds is None else Reach(seconds, first_patience=seconds)
     if isinstance(target, str) and is_address(target):
-        return Registry(Rpc(target, target, patience))
+        authority = tls_ca or os.environ.get("ZPDRL_TLS_CA")
+        pem = read_pem(authority, "CERTIFICATE") if authority else None
+        return Registry(Rpc(target, target, replace(reach, token=read_token(token), authority_pem=pem)))
     attachment = Attachment(Folder(target))
-    return Registry(Rpc(attachment.address, str(target), patience, attachment.ensure_running), attachment)
+    return Registry(Rpc(attachment.address, str(target), replace(reach, revive=attachment.ensure_running)), attachment)
+
+
+def _patience(given: str | float | None) -> float | None:
+    with suppress(ValueError):
+        if given is None or 0 <= float(given) <= 10**6:
+            return None if given is None else float(given)
+    raise InvalidArgumentError(f"The patience is {given!r}. Give a number of seconds, up to a million.")
 
 
 class Registry:
@@ -64,7 +89,9 @@ class Registry:
         """
         if weights is not None and not callable(weights):
             raise InvalidArgumentError("`weights` is called at each snapshot. Pass a function, such as net.state_dict.")
-        description = describe(env, preprocessing)
+        # An importer has a description already, and no environment.
+        given = isinstance(env, Environment)
+        description = Description(Layout(env), None, False, None) if given else describe(env, preprocessing)
         environment = description.layout.environment
         if resume is None:
             request = build(
@@ -84,7 +111,7 @@ class Registry:
                 recording=saved["id"], epoch=saved["epoch"], steps=saved["steps"], environment=environment
             )
             recording = self._rpc.call(pb.ResumeRecordingResponse, resuming).recording
-        return Recorder(self._rpc, recording, description, weights)
+        return Recorder(self._rpc, recording, description, weights, resume)
 
     def lesson(
         self,
@@ -185,7 +212,7 @@ class Registry:
         return Recording.of(self._rpc.call(pb.FinishRecordingResponse, request).recording)
 
     def delete(self, name: str) -> None:
-        self._rpc.call(pb.DeleteRecordingResponse, pb.DeleteRecordingRequest(recording=self._recording(name).id))
+        self._rpc.call(pb.DeleteRecordingResponse, build(pb.DeleteRecordingRequest, recording=name))
 
     def lessons(self) -> list[LessonSummary]:
         replies = self._rpc.collect(teaching_pb2.ListLessonsResponse, teaching_pb2.ListLessonsRequest())
@@ -200,8 +227,17 @@ class Registry:
         return history(self._rpc, build(teaching_pb2.ListEventsRequest, lesson=lesson))
 
     def delete_lesson(self, lesson: str) -> None:
-        request = teaching_pb2.DeleteLessonRequest(lesson=self.lesson_summary(lesson).id)
+        request = build(teaching_pb2.DeleteLessonRequest, lesson=lesson)
         self._rpc.call(teaching_pb2.DeleteLessonResponse, request)
+
+    def verify(self) -> list[Finding]:
+        """Checks the whole store. A finding's `problem` is empty where its subject is sound."""
+        replies = self._rpc.collect(pb.VerifyStoreResponse, pb.VerifyStoreRequest(), whole_store=True)
+        return [Finding(reply.subject, reply.bytes, reply.problem) for reply in replies]
+
+    def backup(self, path: str | os.PathLike[str], keep: int | None = None) -> Path:
+        """Copies the store as of one moment to a new file, or into a folder, of whose backups `keep` then remain."""
+        return save_backup(self._rpc, Path(path), keep)
 
     def close(self) -> None:
         self._rpc.close()

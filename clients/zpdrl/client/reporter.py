@@ -1,11 +1,11 @@
 """Reports a student's rewards at fixed step counts, and holds the registry's last decisions."""
 
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from zpdrl.client.outbox import Outbox, join
 from zpdrl.client.rpc import Rpc
 from zpdrl.errors import InvalidArgumentError
 from zpdrl.experience.checks import MAX_STEPS_A_CALL
@@ -13,7 +13,7 @@ from zpdrl.teaching.selection import level
 from zpdrl.teaching.sync import SyncRule
 from zpdrl.v1 import teaching_pb2 as pb
 from zpdrl.v1.experience_pb2 import Episode
-from zpdrl.v1.resources_pb2 import Lesson
+from zpdrl.v1.resources_pb2 import Lesson, Selection
 
 # From the snapshots' scores and the student's, to an index or one weight per snapshot.
 StrategyFunction = Callable[[Sequence[float], float], Any]
@@ -21,25 +21,38 @@ StrategyFunction = Callable[[Sequence[float], float], Any]
 
 class Reporter:
     def __init__(
-        self, rpc: Rpc, lesson: Lesson, every: int, ladder: list[float], strategy: StrategyFunction | None
+        self,
+        rpc: Rpc,
+        lesson: Lesson,
+        every: int,
+        ladder: list[float],
+        strategy: StrategyFunction | None,
+        saved: Mapping[str, bytes],
     ) -> None:
         self._rpc, self._id, self.epoch = rpc, lesson.id, len(lesson.cuts)
         self._periods = (every, SyncRule.parse(lesson.settings.sync).period)
         self._ladder, self._strategy = ladder, strategy if ladder else None
-        self.steps = lesson.progress.steps
-        self.selection, self.share = lesson.progress.selection, lesson.share
+        self.progress, self.share = lesson.progress, lesson.share
         self.score = lesson.score if lesson.HasField("score") else None
         self.sync_pending = False
         self._level = level(ladder, lesson.score, lesson.progress.episodes, lesson.settings.min_episodes)
-        # Kept until they are acknowledged, so that a retry is the same request.
-        self._unsent: deque[pb.ReportRewardsRequest] = deque()
+        self.outbox = Outbox(
+            rpc, pb.ReportRewardsRequest, pb.ReportRewardsResponse, self.epoch, saved.get("reports", b"")
+        )
+        self.steps = lesson.progress.steps + sum(len(request.rewards) for request in self.outbox.requests)
         self._begin_report()
+        pending = pb.ReportRewardsRequest.FromString(saved.get("unreported", b""))
+        self._rewards, self._episodes = list(pending.rewards), list(pending.episodes)
+        self.steps += len(self._rewards)
         if not self.selection.snapshots:
             self._select()
 
+    @property
+    def selection(self) -> Selection:
+        return self.progress.selection
+
     def _begin_report(self) -> None:
-        self._rewards: list[float] = []
-        self._episodes: list[Episode] = []
+        self._rewards, self._episodes = [], []
         self._due = min((self.steps // period + 1) * period for period in self._periods)
 
     def add(self, reward: float, score: float | None) -> None:
@@ -48,11 +61,16 @@ class Reporter:
         self._rewards.append(reward)
         self.steps += 1
         if len(self._rewards) == MAX_STEPS_A_CALL:
-            self._seal()
+            self.seal()
 
-    @property
-    def due(self) -> bool:
-        return self.steps >= self._due or bool(self._unsent)
+    def seal_if_due(self) -> None:
+        if self.steps >= self._due:
+            self.seal()
+
+    def seal(self) -> None:
+        if self._rewards:
+            self.outbox.requests.append(self._pending())
+            self._begin_report()
 
     def _pending(self) -> pb.ReportRewardsRequest:
         offset = self.steps - len(self._rewards)
@@ -60,35 +78,19 @@ class Reporter:
             lesson=self._id, epoch=self.epoch, offset=offset, rewards=self._rewards, episodes=self._episodes
         )
 
-    def _seal(self) -> None:
-        if self._rewards:
-            self._unsent.append(self._pending())
-            self._begin_report()
-
     def send(self) -> None:
-        self._seal()
-        self.send_sealed()
-
-    def send_sealed(self) -> None:
-        while self._unsent:
-            reply = self._rpc.call(pb.ReportRewardsResponse, self._unsent[0])
-            self._unsent.popleft()
-            self.selection, self.share = reply.selection, reply.share
+        """Sends the sealed reports."""
+        for reply in self.outbox.send():
+            self.progress, self.share = reply.progress, reply.share
             self.score = reply.score if reply.HasField("score") else None
             self.sync_pending |= reply.sync
             if reply.level != self._level:
                 self._level = reply.level
                 self._select()
 
-    def save(self) -> bytes:
-        """The steps that are not due yet. Reporting them now would let a checkpoint change the run."""
-        self.send_sealed()
-        return self._pending().SerializeToString()
-
-    def restore(self, saved: bytes) -> None:
-        pending = pb.ReportRewardsRequest.FromString(saved)
-        self._rewards, self._episodes = list(pending.rewards), list(pending.episodes)
-        self.steps += len(self._rewards)
+    def save(self) -> dict[str, bytes]:
+        """With the steps that are not due yet. Reporting them now would let a checkpoint change the run."""
+        return {"reports": join(self.outbox.requests), "unreported": self._pending().SerializeToString()}
 
     def _select(self) -> None:
         """Runs the user's strategy here, and tells the registry its result."""
@@ -108,4 +110,4 @@ class Reporter:
         request = pb.SetSelectionRequest(
             lesson=self._id, epoch=self.epoch, weights=weights.astype(float), reason=reason
         )
-        self.selection = self._rpc.call(pb.SetSelectionResponse, request).selection
+        self.progress = self._rpc.call(pb.SetSelectionResponse, request).progress

@@ -1,14 +1,17 @@
 """Calls to a registry, with deadlines, retries and zpdrl's errors."""
 
 import os
+import random
 import time
 from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import grpc
 from google.protobuf.message import Message
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from zpdrl.access import header_for
 from zpdrl.errors import (
     BY_STATUS,
     FailedPreconditionError,
@@ -26,11 +29,18 @@ T = TypeVar("T")
 _FIRST_CONTACT_SECONDS = 3.0
 _CALL_SECONDS = 60.0
 _STREAM_SECONDS = 600.0
+_WHOLE_STORE_SECONDS = 86_400.0
+# Apart from the global generator, which the learner may have seeded.
+_JITTER = random.Random()
 _OPTIONS = [
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     # Otherwise http_proxy applies even to loopback.
     ("grpc.enable_http_proxy", 0),
     ("grpc.use_local_subchannel_pool", 1),
+    # Notices a registry whose machine has vanished in the middle of a call.
+    ("grpc.keepalive_time_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.dns_min_time_between_resolutions_ms", 1000),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
 ]
@@ -56,54 +66,94 @@ def build(kind: type[M], **fields: Any) -> M:
     return message
 
 
+@dataclass(frozen=True)
+class Reach:
+    """How to get through to a registry, and how long to keep trying."""
+
+    patience: float
+    first_patience: float = 0.0
+    token: str | None = field(default=None, repr=False)
+    authority_pem: bytes | None = None
+    revive: Callable[[], None] | None = None
+
+
 class Rpc:
-    def __init__(self, address: str, label: str, patience: float, revive: Callable[[], None] | None = None) -> None:
-        self.label, self._patience, self._revive = label, patience, revive
-        self._channel = grpc.insecure_channel(address, _OPTIONS)
+    def __init__(self, address: str, label: str, reach: Reach) -> None:
+        self.label, self._reach = label, reach
+        self._metadata = (("authorization", header_for(reach.token)),) if reach.token else ()
+        if reach.authority_pem:
+            self._channel = grpc.secure_channel(address, grpc.ssl_channel_credentials(reach.authority_pem), _OPTIONS)
+        else:
+            self._channel = grpc.insecure_channel(address, _OPTIONS)
         self._process: int | None = os.getpid()
         self._methods: dict[type, Any] = {}
+        self._away_since: float | None = None
         try:
-            health = health_pb2.HealthCheckRequest(service="zpdrl.v1.Teaching")
-            health_pb2_grpc.HealthStub(self._channel).Check(health, timeout=_FIRST_CONTACT_SECONDS)
+            health_pb2_grpc.HealthStub(self._channel).Check(
+                health_pb2.HealthCheckRequest(service="zpdrl.v1.Teaching"),
+                timeout=max(reach.first_patience, _FIRST_CONTACT_SECONDS),
+                wait_for_ready=reach.first_patience > 0,
+            )
         except grpc.RpcError:
             self.close()
-            raise self._unavailable() from None
+            tls = (
+                "check that ZPDRL_TLS_CA signed its certificate, for this host name"
+                if reach.authority_pem
+                else "set ZPDRL_TLS_CA"
+            )
+            raise UnavailableError(
+                f"No registry answers at {label}. Start one there with `zpdrl serve`, or name a folder instead. "
+                f"If it uses TLS, {tls}."
+            ) from None
 
     def call(self, reply: type[M], request: Message) -> M:
         method: Callable[..., M] = self._method(reply, self._channel.unary_unary)
-        return self.retrying(lambda: method(request, timeout=_CALL_SECONDS))
+        return self.retrying(lambda: method(request, timeout=_CALL_SECONDS, metadata=self._metadata))
 
     def upload(self, reply: type[M], parts: Callable[[], Iterator[Message]]) -> M:
         method: Callable[..., M] = self._method(reply, self._channel.stream_unary)
-        return self.retrying(lambda: method(parts(), timeout=_STREAM_SECONDS))
+        return self.retrying(lambda: method(parts(), timeout=_STREAM_SECONDS, metadata=self._metadata))
 
-    def stream(self, reply: type[M], request: Message) -> Generator[M, None, None]:
+    def stream(self, reply: type[M], request: Message, whole_store: bool = False) -> Generator[M, None, None]:
         """Not retried. Closing the generator cancels the call."""
-        call = self._method(reply, self._channel.unary_stream)(request, timeout=_STREAM_SECONDS)
+        timeout = _WHOLE_STORE_SECONDS if whole_store else _STREAM_SECONDS
+        call = self._method(reply, self._channel.unary_stream)(request, timeout=timeout, metadata=self._metadata)
         try:
-            yield from call
+            for part in call:
+                self._away_since = None
+                yield part
         except grpc.RpcError as error:
             raise self._translated(error) from None
         finally:
             call.cancel()
 
-    def collect(self, reply: type[M], request: Message) -> list[M]:
-        return self.retrying(lambda: list(self.stream(reply, request)))
+    def collect(self, reply: type[M], request: Message, whole_store: bool = False) -> list[M]:
+        return self.retrying(lambda: list(self.stream(reply, request, whole_store)))
 
-    def retrying(self, attempt: Callable[[], T]) -> T:
-        """Tries again while the registry cannot be reached, until `patience` seconds after the first failure."""
-        give_up, pause = None, 0.05
+    def retrying(self, attempt: Callable[[], T], local: bool = False) -> T:
+        """Tries again while the registry is away, for `patience` seconds in all, however many calls that spans.
+
+        A `local` attempt may succeed without the registry, and then says nothing about it.
+        """
+        pause = 0.05
         while True:
             try:
-                return attempt()
+                result = attempt()
             except (grpc.RpcError, UnavailableError) as error:
                 failure = self._translated(error) if isinstance(error, grpc.RpcError) else error
-                give_up = give_up or time.monotonic() + self._patience
-                if not isinstance(failure, UnavailableError) or time.monotonic() >= give_up:
+                if not isinstance(failure, UnavailableError):
+                    self._away_since = None
                     raise failure from None
-            if self._revive:
-                self._revive()
-            time.sleep(pause)
+                self._away_since = self._away_since or time.monotonic()
+                if time.monotonic() - self._away_since >= self._reach.patience:
+                    raise failure from None
+            else:
+                self._away_since = self._away_since if local else None
+                return result
+            if self._reach.revive:
+                self._reach.revive()
+            # At random, so that many learners do not all return at once.
+            time.sleep(pause * (0.5 + _JITTER.random()))
             pause = min(2 * pause, 1.0)
 
     def close(self) -> None:
@@ -123,10 +173,8 @@ class Rpc:
     def _translated(self, error: grpc.RpcError) -> ZpdrlError:
         # A registry that is stopping cancels its calls.
         if error.code().name in ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED"):
-            return self._unavailable()
+            return UnavailableError(
+                f"The registry at {self.label} has not answered for {self._reach.patience:g} seconds. Bring it back "
+                "and resume, or raise ZPDRL_PATIENCE."
+            )
         return BY_STATUS.get(error.code().name, ZpdrlError)(error.details())
-
-    def _unavailable(self) -> UnavailableError:
-        return UnavailableError(
-            f"No registry answers at {self.label}. Start one there with `zpdrl serve`, or name a folder instead."
-        )

@@ -4,10 +4,12 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from zpdrl.errors import InvalidArgumentError
+from zpdrl.errors import InvalidArgumentError, ResourceExhaustedError, UnavailableError
 
 FORMAT_VERSION = 1
 State = dict[str, bytes]
+# Failures that must not stop a checkpoint, since it is their remedy.
+POSTPONED = (UnavailableError, ResourceExhaustedError)
 
 
 def dump(kind: str, header: Mapping[str, Any], parts: Mapping[str, bytes]) -> State:

@@ -129,6 +129,13 @@ class Event:
 
 
 @dataclass(frozen=True)
+class Finding:
+    subject: str
+    bytes: int
+    problem: str
+
+
+@dataclass(frozen=True)
 class Steps:
     """Consecutive steps of a recording. `first` is true where a step does not continue its lane's last one."""
 

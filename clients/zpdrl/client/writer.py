@@ -1,10 +1,11 @@
 """Appends steps to a recording in the registry."""
 
-from collections import deque
+from collections.abc import Callable
 
+from zpdrl.client.outbox import Outbox
 from zpdrl.client.rpc import Rpc
 from zpdrl.experience.layout import Layout
-from zpdrl.experience.packer import Packer
+from zpdrl.experience.packer import Packer, Step
 from zpdrl.v1.experience_pb2 import Episode
 from zpdrl.v1.registry_pb2 import AppendStepsRequest, AppendStepsResponse
 from zpdrl.v1.resources_pb2 import Recording, Snapshot
@@ -13,30 +14,39 @@ from zpdrl.v1.resources_pb2 import Recording, Snapshot
 class Writer:
     """`flush` waits for the registry, so a stalled one blocks the writer and memory stays bounded."""
 
-    def __init__(self, rpc: Rpc, recording: Recording, layout: Layout) -> None:
-        self._rpc = rpc
+    def __init__(self, rpc: Rpc, recording: Recording, layout: Layout, unsent: bytes = b"") -> None:
         self.id, self.epoch = recording.id, len(recording.cuts)
-        self.packer = Packer(layout, recording.steps, recording.frames)
-        self.episodes: list[Episode] = []
-        # Kept until they are acknowledged, so that a flush after a failed one loses nothing.
-        self.unsent: deque[AppendStepsRequest] = deque()
+        self.outbox = Outbox(rpc, AppendStepsRequest, AppendStepsResponse, self.epoch, unsent)
+        self.acknowledged = recording.steps
+        chunks = [request.chunk for request in self.outbox.requests]
+        steps = recording.steps + sum(chunk.count for chunk in chunks)
+        self._packer = Packer(layout, steps, recording.frames + sum(len(chunk.frame_sizes) // 4 for chunk in chunks))
+        self._episodes: list[Episode] = []
 
-    def seal(self) -> None:
-        """Makes a chunk of the pending steps, to be sent by the next flush."""
-        if self.packer.pending:
-            chunk = self.packer.flush()
-            self.unsent.append(
+    @property
+    def steps(self) -> int:
+        return self._packer.steps
+
+    def add(self, step: Step, score: float | None = None) -> None:
+        if score is not None:
+            self._episodes.append(Episode(step=self._packer.steps, score=score))
+        self._packer.add(step)
+        if self._packer.full:
+            self._seal()
+
+    def flush(self, on_snapshot: Callable[[Snapshot], None] = lambda _: None) -> None:
+        """Puts every step on the registry's disk, and passes on the snapshots that they complete."""
+        self._seal()
+        for reply in self.outbox.send():
+            self.acknowledged = reply.steps
+            for snapshot in reply.snapshots:
+                on_snapshot(snapshot)
+
+    def _seal(self) -> None:
+        if self._packer.pending:
+            chunk, episodes, self._episodes = self._packer.flush(), self._episodes, []
+            self.outbox.requests.append(
                 AppendStepsRequest(
-                    recording=self.id, epoch=self.epoch, offset=chunk.start, chunk=chunk, episodes=self.episodes
+                    recording=self.id, epoch=self.epoch, offset=chunk.start, chunk=chunk, episodes=episodes
                 )
             )
-            self.episodes = []
-
-    def flush(self) -> list[Snapshot]:
-        """Puts every step on the registry's disk. Returns the snapshots that they completed."""
-        self.seal()
-        completed: list[Snapshot] = []
-        while self.unsent:
-            completed += self._rpc.call(AppendStepsResponse, self.unsent[0]).snapshots
-            self.unsent.popleft()
-        return completed

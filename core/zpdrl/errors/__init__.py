@@ -52,6 +52,12 @@ class DataLossError(ZpdrlError):
     status = "DATA_LOSS"
 
 
+class UnauthenticatedError(ZpdrlError):
+    """The token is missing or wrong."""
+
+    status = "UNAUTHENTICATED"
+
+
 class UnavailableError(ZpdrlError, ConnectionError):
     """No registry answers."""
 

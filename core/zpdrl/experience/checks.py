@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from itertools import accumulate, pairwise
 
 import numpy as np
 import zstandard
 
 from zpdrl.errors import InvalidArgumentError
-from zpdrl.experience.codec import FrameDecompressor
+from zpdrl.experience.codec import FrameDecompressor, checksums
 from zpdrl.experience.layout import TERMINATED, TRUNCATED, Layout
 from zpdrl.experience.leaf import Array
 from zpdrl.v1.experience_pb2 import Chunk, Episode
 
 MAX_STEPS_A_CALL = 65_536
-_MAX_RAW_BYTES = 512 << 20
+MAX_RAW_BYTES = 256 << 20
+_MAX_RECORD_BYTES = 16 << 20
 _MAX_DICTIONARY_BYTES = 1 << 20
 # Batches hold rewards as float32.
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
@@ -34,7 +36,6 @@ def check_step_count(count: int) -> None:
 
 
 def check_episodes(episodes: Sequence[Episode], start: int, stop: int) -> None:
-    check_rewards((episode.score for episode in episodes), "score")
     earliest = start
     for episode in episodes:
         if not earliest <= episode.step < stop:
@@ -42,6 +43,7 @@ def check_episodes(episodes: Sequence[Episode], start: int, stop: int) -> None:
                 f"An episode ends at step {episode.step}, but must end from step {earliest} to {stop - 1}. "
                 "Send each episode with its last step, in order, and count steps from the start of the run."
             )
+        check_rewards([episode.score], "score")
         earliest = episode.step + 1
 
 
@@ -66,8 +68,10 @@ def records_of(layout: Layout, chunk: Chunk) -> Array:
 def check_chunk(layout: Layout, chunk: Chunk, dictionary: bytes, oldest_frame: int) -> None:
     """Checks a client's chunk in full. It may borrow frames from `oldest_frame` on."""
     check_step_count(chunk.count)
-    if chunk.count * layout.row_bytes > _MAX_RAW_BYTES or len(dictionary) > _MAX_DICTIONARY_BYTES:
-        raise _malformed("its observations come to more than 512 MiB, or its dictionary to more than 1 MiB")
+    if chunk.count * layout.row_bytes > MAX_RAW_BYTES or chunk.count * layout.step_dtype.itemsize > _MAX_RECORD_BYTES:
+        raise _malformed("it decompresses to more than 256 MiB, or its records to more than 16 MiB")
+    if len(dictionary) > _MAX_DICTIONARY_BYTES:
+        raise _malformed("its dictionary is larger than 1 MiB")
     records = records_of(layout, chunk)
     check_rewards([records["reward"].min(), records["reward"].max()])
     check_lanes(layout, records["lane"])
@@ -88,8 +92,12 @@ def check_chunk(layout: Layout, chunk: Chunk, dictionary: bytes, oldest_frame: i
     wanted = np.broadcast_to(np.array([leaf.frame_size for leaf in layout.obs])[layout.frame_leaves], ids.shape)
     decoded_sizes = np.zeros(frame_ends[-1], np.int64)
     decoded_sizes[ids[ids >= 0]] = wanted[ids >= 0]
-    sizes = np.frombuffer(packed_sizes, "<u4").tolist()
-    if sizes and not FrameDecompressor(dictionary).has_sizes(frames, sizes, decoded_sizes.tolist()):
+    if not decoded_sizes.all():
+        raise _malformed("a frame is used by no step")
+    pieces = [frames[a:b] for a, b in pairwise(accumulate(np.frombuffer(packed_sizes, "<u4").tolist(), initial=0))]
+    if checksums(pieces).tobytes() != chunk.frame_checksums:
+        raise _malformed("a frame fails its checksum")
+    if pieces and not FrameDecompressor(dictionary).has_sizes(pieces, decoded_sizes.tolist()):
         raise _malformed("a frame does not decode to its field's size")
 
 

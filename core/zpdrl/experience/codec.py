@@ -1,6 +1,7 @@
 """Frame compression: zstd, with a dictionary that is retrained as the policy changes what the screen shows."""
 
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import zstandard
@@ -14,6 +15,11 @@ _FIRST_TRAINING = 256
 _LONGEST_DICTIONARY_LIFE = 32_768
 _SAMPLES = 512
 _SAMPLE_BYTES = 4 << 20
+
+
+def checksums(frames: Iterable[bytes | memoryview]) -> Array:
+    """Of compressed frames, which are a small part of what zstd's own checksum would have to read."""
+    return np.fromiter(map(zlib.crc32, frames), "<u4")
 
 
 class FrameCompressor:
@@ -69,12 +75,10 @@ class FrameDecompressor:
         if filled != out.nbytes:
             raise DataLossError("Stored frames do not have their field's size. Record them again.")
 
-    def has_sizes(self, frames: bytes, sizes: Sequence[int], decoded_sizes: Sequence[int]) -> bool:
+    def has_sizes(self, frames: Sequence[bytes], decoded_sizes: Sequence[int]) -> bool:
         """Whether each frame is whole and decodes to its expected size. Nothing larger is ever allocated."""
-        ends = np.cumsum(sizes).tolist()
         try:
-            for end, size, expected in zip(ends, sizes, decoded_sizes, strict=True):
-                frame = frames[end - size : end]
+            for frame, expected in zip(frames, decoded_sizes, strict=True):
                 if zstandard.frame_content_size(frame) != expected:
                     return False
                 self._zstd.decompress(frame, allow_extra_data=False)

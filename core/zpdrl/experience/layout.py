@@ -54,7 +54,7 @@ def _leaves(role: str, fields: Sequence[Any]) -> list[Leaf]:
     if any(a[: len(b)] == b for i, a in enumerate(paths) for j, b in enumerate(paths) if i != j):
         raise InvalidArgumentError(f"The {role} fields overlap: {paths}. Give each a path of its own.")
     if sum(leaf.size for leaf in leaves) > MAX_LEAF_BYTES:
-        raise InvalidArgumentError(f"One {role} is larger than 16 MiB. Scale it down with a wrapper.")
+        raise InvalidArgumentError(f"One {role} is larger than 4 MiB. Scale it down with a wrapper.")
     return leaves
 
 

@@ -15,7 +15,7 @@ DTYPES = (
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
     *("float16", "float32", "float64"),
 )
-MAX_LEAF_BYTES = 16 << 20
+MAX_LEAF_BYTES = 4 << 20
 # These three are part of the storage format, because the split into frames follows from them.
 _INLINE_BYTES = 256
 _MIN_STACKED_FRAME_BYTES = 1024
@@ -24,6 +24,8 @@ _MAX_DEPTH = 16
 
 class Leaf:
     def __init__(self, role: str, field: Field) -> None:
+        if len(field.path) > 16 or any(len(key) > 256 for key in field.path):
+            raise InvalidArgumentError(f"An {role} field is nested over 16 deep, or has a key of over 256 characters.")
         self.path = tuple(field.path)
         self.label = role + "".join(f"[{key!r}]" for key in self.path)
         self.shape = tuple(field.shape)
@@ -34,7 +36,7 @@ class Leaf:
         self.size = count * self.dtype.itemsize
         if len(self.shape) > 16 or not 0 < self.size <= MAX_LEAF_BYTES:
             raise InvalidArgumentError(
-                f"{self.label} has shape {self.shape[:17]}. It must hold 1 byte to 16 MiB, in at most 16 dimensions."
+                f"{self.label} has shape {self.shape[:17]}. It must hold 1 byte to 4 MiB, in at most 16 dimensions."
             )
         if not {len(field.low), len(field.high)} <= {0, 1, count}:
             raise InvalidArgumentError(f"{self.label} needs 0, 1 or {count} values in each of low and high.")

@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 import zstandard
 
-from zpdrl.experience.codec import FrameCompressor
+from zpdrl.experience.checks import MAX_RAW_BYTES
+from zpdrl.experience.codec import FrameCompressor, checksums
 from zpdrl.experience.layout import STEP_HEAD, TERMINATED, TRUNCATED, Layout
 from zpdrl.experience.leaf import Leaf
 from zpdrl.v1.experience_pb2 import Chunk
 
 _CHUNK_STEPS = 1024
 _CHUNK_STORED_BYTES = 2 << 20
-_CHUNK_RAW_BYTES = 256 << 20
 _FURTHEST_FRAME = 0xFFFF
 
 
@@ -57,7 +57,7 @@ class Packer:
         self._compress_records = zstandard.ZstdCompressor(level=1).compress
         self._pack_distances = struct.Struct(f"<{2 * layout.depth}H").pack
         self._dictionary_id, self._new_dictionary = 0, b""
-        self._chunk_steps = min(_CHUNK_STEPS, _CHUNK_RAW_BYTES // layout.row_bytes)
+        self._chunk_steps = min(_CHUNK_STEPS, MAX_RAW_BYTES // layout.row_bytes)
 
     @property
     def pending(self) -> int:
@@ -134,6 +134,7 @@ class Packer:
             first_frame=self._frame_count - len(self._frames),
             records=self._compress_records(b"".join(self._records)),
             frame_sizes=np.fromiter(map(len, self._frames), "<u4").tobytes(),
+            frame_checksums=checksums(self._frames).tobytes(),
             frames=b"".join(self._frames),
             dictionary_id=self._dictionary_id,
             dictionary=self._new_dictionary,

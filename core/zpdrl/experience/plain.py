@@ -19,7 +19,7 @@ def steps_from(layout: Layout, steps: Steps) -> Iterator[Step]:
     count = len(steps.reward)
     check_step_count(count)
     check_rewards(steps.reward)
-    lanes = list(steps.lane) or [0] * count
+    lanes = steps.lane or [0] * count
     for name, values in (("terminated", steps.terminated), ("truncated", steps.truncated), ("lane", lanes)):
         if len(values) != count:
             raise InvalidArgumentError(f"There are {count} rewards but {len(values)} in {name}. Send one per step.")

@@ -6,6 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from zpdrl.errors import DataLossError
+from zpdrl.experience.codec import checksums
 from zpdrl.experience.layout import TERMINATED, Layout
 from zpdrl.experience.leaf import Array
 from zpdrl.experience.table import FRAME, StepTable
@@ -84,11 +86,15 @@ def pack(
     for is_teacher, source in enumerate(sources):
         if source and (own := teachers == is_teacher).any():
             found = source.table.frames.take(keys[own] & (1 << _TEACHER_BIT) - 1)
-            frames.view("V24")[own] = found.view("V24")
+            frames.view(f"V{FRAME.itemsize}")[own] = found.view(f"V{FRAME.itemsize}")
             blobs.update({2 * chunk + is_teacher: source.frames(chunk) for chunk in set(found["chunk"].tolist())})
     blob_keys = 2 * frames["chunk"].astype(np.int64) + teachers
     places = zip(blob_keys.tolist(), frames["begin"].tolist(), frames["end"].tolist(), strict=True)
     pieces = [blobs[blob][begin:end] for blob, begin, end in places]
+    if (checksums(pieces) != frames["checksum"]).any():
+        raise DataLossError(
+            "A stored frame fails its checksum. Find it with `zpdrl store verify`, and restore a backup."
+        )
 
     dictionary_keys = 2 * frames["dictionary"].astype(np.int64) + teachers
     run_starts = np.flatnonzero(np.diff(groups, prepend=-1) | np.diff(dictionary_keys, prepend=-1))

@@ -16,9 +16,9 @@ from zpdrl.v1.resources_pb2 import LessonSettings, Selection
 from zpdrl.v1.teaching_pb2 import BatchPart, Cursor, SampleBatchesResponse
 
 MAX_BATCH_ROWS = 65_536
-_MAX_BATCH_BYTES = 4 << 30
+_MAX_BATCH_BYTES = 512 << 20
 _BLOCK_ROWS = 1024
-_BLOCK_BYTES = 64 << 20
+_BLOCK_BYTES = 32 << 20
 
 
 class StudentRows:

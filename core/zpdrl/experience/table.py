@@ -10,7 +10,7 @@ from zpdrl.experience.layout import Layout
 from zpdrl.experience.leaf import Array
 from zpdrl.v1.experience_pb2 import Chunk
 
-FRAME = np.dtype([("chunk", "<u8"), ("begin", "<u4"), ("end", "<u4"), ("dictionary", "<u8")])
+FRAME = np.dtype([("chunk", "<u8"), ("begin", "<u4"), ("end", "<u4"), ("dictionary", "<u8"), ("checksum", "<u4")])
 
 
 class Column:
@@ -84,6 +84,7 @@ class StepTable:
             ends = np.cumsum(sizes)
             frames["chunk"], frames["dictionary"] = start, chunk.dictionary_id
             frames["begin"], frames["end"] = ends - sizes, ends
+            frames["checksum"] = np.frombuffer(chunk.frame_checksums, "<u4")
 
     def forget(self, first_sampled: int) -> None:
         """Lets go of what rows from `first_sampled` on cannot need."""

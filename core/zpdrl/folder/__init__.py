@@ -6,6 +6,7 @@ holds a shared lock, so the kernel does the counting and a killed client is not 
 
 import fcntl
 import os
+import time
 from pathlib import Path
 from typing import IO
 
@@ -13,7 +14,7 @@ from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
 
 DEFAULT_FOLDER = "./zpdrl-data"
 REGISTRY_VARIABLE = "ZPDRL_REGISTRY"
-MAX_MESSAGE_BYTES = 64 << 20
+MAX_MESSAGE_BYTES = 16 << 20
 
 
 def registry_target(given: str | os.PathLike[str] | None) -> str | os.PathLike[str]:
@@ -28,6 +29,10 @@ def is_address(target: str) -> bool:
     """Whether a --registry value is HOST:PORT rather than a folder."""
     _, colon, port = target.rpartition(":")
     return bool(colon) and port.isdigit() and "/" not in target
+
+
+class FolderInUseError(FailedPreconditionError):
+    """Another process owns the folder."""
 
 
 class Folder:
@@ -54,9 +59,16 @@ class Folder:
         lock = (self.path / "owner.lock").stat()
         return f"unix:{sockets}/{lock.st_dev:x}-{lock.st_ino:x}"
 
-    def try_to_own(self) -> IO[bytes] | None:
-        """The owner's lock, which lasts until it is closed, unless another process has it."""
-        return self._lock("owner.lock", fcntl.LOCK_EX | fcntl.LOCK_NB)
+    def own(self, patience: float) -> IO[bytes]:
+        """The owner's lock, which lasts until it is closed. Waits `patience` seconds for another owner to end."""
+        deadline = time.monotonic() + patience
+        while not (lock := self._lock("owner.lock", fcntl.LOCK_EX | fcntl.LOCK_NB)):
+            if time.monotonic() >= deadline:
+                raise FolderInUseError(
+                    f"Another process serves {self.path}. Stop the programs that use that folder, or name another."
+                )
+            time.sleep(0.05)
+        return lock
 
     def try_to_attach(self) -> IO[bytes] | None:
         """A client's lock, unless an owner is shutting down."""

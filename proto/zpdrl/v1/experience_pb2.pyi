@@ -233,6 +233,7 @@ class Chunk(google.protobuf.message.Message):
     FRAMES_FIELD_NUMBER: builtins.int
     DICTIONARY_ID_FIELD_NUMBER: builtins.int
     DICTIONARY_FIELD_NUMBER: builtins.int
+    FRAME_CHECKSUMS_FIELD_NUMBER: builtins.int
     start: builtins.int
     """The number of the first step."""
     count: builtins.int
@@ -249,6 +250,8 @@ class Chunk(google.protobuf.message.Message):
     """The frames' dictionary: 1 + the start of the chunk that brought it, or 0 for none."""
     dictionary: builtins.bytes
     """The dictionary itself, in the chunk that brings it."""
+    frame_checksums: builtins.bytes
+    """The CRC-32 of each new frame's compressed bytes, as little-endian uint32."""
     def __init__(
         self,
         *,
@@ -260,8 +263,9 @@ class Chunk(google.protobuf.message.Message):
         frames: builtins.bytes = ...,
         dictionary_id: builtins.int = ...,
         dictionary: builtins.bytes = ...,
+        frame_checksums: builtins.bytes = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["count", b"count", "dictionary", b"dictionary", "dictionary_id", b"dictionary_id", "first_frame", b"first_frame", "frame_sizes", b"frame_sizes", "frames", b"frames", "records", b"records", "start", b"start"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["count", b"count", "dictionary", b"dictionary", "dictionary_id", b"dictionary_id", "first_frame", b"first_frame", "frame_checksums", b"frame_checksums", "frame_sizes", b"frame_sizes", "frames", b"frames", "records", b"records", "start", b"start"]) -> None: ...
 
 global___Chunk = Chunk
 

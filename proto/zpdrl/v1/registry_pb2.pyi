@@ -6,12 +6,15 @@ The TeacherRegistry service: recordings, snapshots and selection.
 To record a teacher: CreateRecording, AppendSteps as often as needed, then FinishRecording.
 
 A field named `recording` or `teacher` takes a name or an id. What a call acknowledges is on disk, and a call that
-fails changes nothing. Requests may be up to 64 MiB. Errors:
+fails changes nothing. A request may be up to 2 MiB, and one of AppendSteps or PutWeights up to 16 MiB. Where the
+registry has a token, every call carries the metadata `authorization: Bearer TOKEN`. Errors:
   INVALID_ARGUMENT     the request is wrong in itself: a shape, a NaN, a misspelt strategy
   NOT_FOUND            no such recording, snapshot or lesson
   ALREADY_EXISTS       the name is taken
   FAILED_PRECONDITION  wrong state: an unfinished teacher, a finished recording, mismatched environments
   ABORTED              a stale epoch or a wrong offset
+  RESOURCE_EXHAUSTED   a request is too large, the disk is nearly full, or too many streams or lessons are open
+  UNAUTHENTICATED      the token is missing or wrong
   DATA_LOSS            stored data fails its checksum
 """
 
@@ -663,3 +666,71 @@ class SelectTeacherResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["selection", b"selection"]) -> None: ...
 
 global___SelectTeacherResponse = SelectTeacherResponse
+
+@typing.final
+class VerifyStoreRequest(google.protobuf.message.Message):
+    """The request of VerifyStore."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___VerifyStoreRequest = VerifyStoreRequest
+
+@typing.final
+class VerifyStoreResponse(google.protobuf.message.Message):
+    """One part of the reply of VerifyStore: what was found for one recording or lesson."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SUBJECT_FIELD_NUMBER: builtins.int
+    BYTES_FIELD_NUMBER: builtins.int
+    PROBLEM_FIELD_NUMBER: builtins.int
+    subject: builtins.str
+    """What was checked."""
+    bytes: builtins.int
+    """How much of it there is."""
+    problem: builtins.str
+    """The first thing that is wrong with it. Empty if it is sound."""
+    def __init__(
+        self,
+        *,
+        subject: builtins.str = ...,
+        bytes: builtins.int = ...,
+        problem: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["bytes", b"bytes", "problem", b"problem", "subject", b"subject"]) -> None: ...
+
+global___VerifyStoreResponse = VerifyStoreResponse
+
+@typing.final
+class BackupStoreRequest(google.protobuf.message.Message):
+    """The request of BackupStore."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___BackupStoreRequest = BackupStoreRequest
+
+@typing.final
+class BackupStoreResponse(google.protobuf.message.Message):
+    """One part of the reply of BackupStore."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DATA_FIELD_NUMBER: builtins.int
+    data: builtins.bytes
+    """The file's next bytes."""
+    def __init__(
+        self,
+        *,
+        data: builtins.bytes = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["data", b"data"]) -> None: ...
+
+global___BackupStoreResponse = BackupStoreResponse

@@ -100,6 +100,16 @@ class TeacherRegistryStub(object):
                 request_serializer=zpdrl_dot_v1_dot_registry__pb2.SelectTeacherRequest.SerializeToString,
                 response_deserializer=zpdrl_dot_v1_dot_registry__pb2.SelectTeacherResponse.FromString,
                 _registered_method=True)
+        self.VerifyStore = channel.unary_stream(
+                '/zpdrl.v1.TeacherRegistry/VerifyStore',
+                request_serializer=zpdrl_dot_v1_dot_registry__pb2.VerifyStoreRequest.SerializeToString,
+                response_deserializer=zpdrl_dot_v1_dot_registry__pb2.VerifyStoreResponse.FromString,
+                _registered_method=True)
+        self.BackupStore = channel.unary_stream(
+                '/zpdrl.v1.TeacherRegistry/BackupStore',
+                request_serializer=zpdrl_dot_v1_dot_registry__pb2.BackupStoreRequest.SerializeToString,
+                response_deserializer=zpdrl_dot_v1_dot_registry__pb2.BackupStoreResponse.FromString,
+                _registered_method=True)
 
 
 class TeacherRegistryServicer(object):
@@ -128,7 +138,7 @@ class TeacherRegistryServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def PutWeights(self, request_iterator, context):
-        """Gives a snapshot of an unfinished recording its network's weights, in parts. At most 1 GiB in all.
+        """Gives a snapshot of an unfinished recording its network's weights, in parts. At most 256 MiB in all.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -192,6 +202,20 @@ class TeacherRegistryServicer(object):
 
     def SelectTeacher(self, request, context):
         """Says which of a teacher's snapshots suit a student with a given score. It changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def VerifyStore(self, request, context):
+        """Checks everything in the store, lessons too, while other calls go on.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def BackupStore(self, request, context):
+        """Returns a backup file of the whole store as of one moment, in parts, while other calls go on.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -264,6 +288,16 @@ def add_TeacherRegistryServicer_to_server(servicer, server):
                     servicer.SelectTeacher,
                     request_deserializer=zpdrl_dot_v1_dot_registry__pb2.SelectTeacherRequest.FromString,
                     response_serializer=zpdrl_dot_v1_dot_registry__pb2.SelectTeacherResponse.SerializeToString,
+            ),
+            'VerifyStore': grpc.unary_stream_rpc_method_handler(
+                    servicer.VerifyStore,
+                    request_deserializer=zpdrl_dot_v1_dot_registry__pb2.VerifyStoreRequest.FromString,
+                    response_serializer=zpdrl_dot_v1_dot_registry__pb2.VerifyStoreResponse.SerializeToString,
+            ),
+            'BackupStore': grpc.unary_stream_rpc_method_handler(
+                    servicer.BackupStore,
+                    request_deserializer=zpdrl_dot_v1_dot_registry__pb2.BackupStoreRequest.FromString,
+                    response_serializer=zpdrl_dot_v1_dot_registry__pb2.BackupStoreResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -618,6 +652,60 @@ class TeacherRegistry(object):
             '/zpdrl.v1.TeacherRegistry/SelectTeacher',
             zpdrl_dot_v1_dot_registry__pb2.SelectTeacherRequest.SerializeToString,
             zpdrl_dot_v1_dot_registry__pb2.SelectTeacherResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def VerifyStore(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/zpdrl.v1.TeacherRegistry/VerifyStore',
+            zpdrl_dot_v1_dot_registry__pb2.VerifyStoreRequest.SerializeToString,
+            zpdrl_dot_v1_dot_registry__pb2.VerifyStoreResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def BackupStore(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/zpdrl.v1.TeacherRegistry/BackupStore',
+            zpdrl_dot_v1_dot_registry__pb2.BackupStoreRequest.SerializeToString,
+            zpdrl_dot_v1_dot_registry__pb2.BackupStoreResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -368,6 +368,7 @@ class Progress(google.protobuf.message.Message):
     OLD_SUM_FIELD_NUMBER: builtins.int
     NEW_SUM_FIELD_NUMBER: builtins.int
     HOLDS_FIELD_NUMBER: builtins.int
+    EVENTS_FIELD_NUMBER: builtins.int
     steps: builtins.int
     """The number of steps reported, and so the offset of the next report."""
     episodes: builtins.int
@@ -384,6 +385,8 @@ class Progress(google.protobuf.message.Message):
     """The weighted sum of the rewards since the last check."""
     holds: builtins.int
     """Checks since the last sync."""
+    events: builtins.int
+    """The number of events."""
     @property
     def recent_scores(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """The last score_window episode scores."""
@@ -405,9 +408,10 @@ class Progress(google.protobuf.message.Message):
         old_sum: builtins.float | None = ...,
         new_sum: builtins.float = ...,
         holds: builtins.int = ...,
+        events: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_old_sum", b"_old_sum", "old_sum", b"old_sum", "selection", b"selection"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_old_sum", b"_old_sum", "annealed", b"annealed", "annealing", b"annealing", "episodes", b"episodes", "holds", b"holds", "new_sum", b"new_sum", "old_sum", b"old_sum", "recent_scores", b"recent_scores", "selection", b"selection", "selections", b"selections", "steps", b"steps"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_old_sum", b"_old_sum", "annealed", b"annealed", "annealing", b"annealing", "episodes", b"episodes", "events", b"events", "holds", b"holds", "new_sum", b"new_sum", "old_sum", b"old_sum", "recent_scores", b"recent_scores", "selection", b"selection", "selections", b"selections", "steps", b"steps"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_old_sum", b"_old_sum"]) -> typing.Literal["old_sum"] | None: ...
 
 global___Progress = Progress

@@ -133,6 +133,7 @@ class ReportRewardsResponse(google.protobuf.message.Message):
     SCORE_FIELD_NUMBER: builtins.int
     LEVEL_FIELD_NUMBER: builtins.int
     EVENTS_FIELD_NUMBER: builtins.int
+    PROGRESS_FIELD_NUMBER: builtins.int
     share: builtins.float
     """The teacher's share of each batch from now on."""
     sync: builtins.bool
@@ -149,6 +150,10 @@ class ReportRewardsResponse(google.protobuf.message.Message):
     def events(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[zpdrl.v1.resources_pb2.Event]:
         """The decisions that these steps led to."""
 
+    @property
+    def progress(self) -> zpdrl.v1.resources_pb2.Progress:
+        """The state of the rules, from which a client can make a Checkpoint even while the registry is away."""
+
     def __init__(
         self,
         *,
@@ -158,9 +163,10 @@ class ReportRewardsResponse(google.protobuf.message.Message):
         score: builtins.float | None = ...,
         level: builtins.float = ...,
         events: collections.abc.Iterable[zpdrl.v1.resources_pb2.Event] | None = ...,
+        progress: zpdrl.v1.resources_pb2.Progress | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_score", b"_score", "score", b"score", "selection", b"selection"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_score", b"_score", "events", b"events", "level", b"level", "score", b"score", "selection", b"selection", "share", b"share", "sync", b"sync"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_score", b"_score", "progress", b"progress", "score", b"score", "selection", b"selection"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_score", b"_score", "events", b"events", "level", b"level", "progress", b"progress", "score", b"score", "selection", b"selection", "share", b"share", "sync", b"sync"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_score", b"_score"]) -> typing.Literal["score"] | None: ...
 
 global___ReportRewardsResponse = ReportRewardsResponse
@@ -203,18 +209,18 @@ class SetSelectionResponse(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    SELECTION_FIELD_NUMBER: builtins.int
+    PROGRESS_FIELD_NUMBER: builtins.int
     @property
-    def selection(self) -> zpdrl.v1.resources_pb2.Selection:
-        """The new selection."""
+    def progress(self) -> zpdrl.v1.resources_pb2.Progress:
+        """The state of the rules, with the new selection."""
 
     def __init__(
         self,
         *,
-        selection: zpdrl.v1.resources_pb2.Selection | None = ...,
+        progress: zpdrl.v1.resources_pb2.Progress | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["selection", b"selection"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["selection", b"selection"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["progress", b"progress"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["progress", b"progress"]) -> None: ...
 
 global___SetSelectionResponse = SetSelectionResponse
 
@@ -256,7 +262,7 @@ class SampleBatchesRequest(google.protobuf.message.Message):
     lesson: builtins.str
     """A lesson with hosted replay."""
     batch_size: builtins.int
-    """Rows in each batch, from 1 to 65,536."""
+    """Rows in each batch, from 1 to 65,536, and at most 512 MiB of them as plain tensors."""
     count: builtins.int
     """The number of batches, from 1 to 65,536. Ask for no more than you will use before your next report."""
     packed: builtins.bool
@@ -399,14 +405,11 @@ class Checkpoint(google.protobuf.message.Message):
     LESSON_ID_FIELD_NUMBER: builtins.int
     EPOCH_FIELD_NUMBER: builtins.int
     PROGRESS_FIELD_NUMBER: builtins.int
-    EVENTS_FIELD_NUMBER: builtins.int
     REPLAY_STEPS_FIELD_NUMBER: builtins.int
     lesson_id: builtins.str
     """The lesson's id."""
     epoch: builtins.int
     """The epoch in which the checkpoint was taken."""
-    events: builtins.int
-    """The number of events."""
     replay_steps: builtins.int
     """The number of steps in the hosted replay."""
     @property
@@ -419,11 +422,10 @@ class Checkpoint(google.protobuf.message.Message):
         lesson_id: builtins.str = ...,
         epoch: builtins.int = ...,
         progress: zpdrl.v1.resources_pb2.Progress | None = ...,
-        events: builtins.int = ...,
         replay_steps: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["progress", b"progress"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["epoch", b"epoch", "events", b"events", "lesson_id", b"lesson_id", "progress", b"progress", "replay_steps", b"replay_steps"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["epoch", b"epoch", "lesson_id", b"lesson_id", "progress", b"progress", "replay_steps", b"replay_steps"]) -> None: ...
 
 global___Checkpoint = Checkpoint
 

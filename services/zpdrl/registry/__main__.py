@@ -1,16 +1,21 @@
 """The registry process that `connect(folder)` starts. It exits soon after its last client."""
 
+import logging
 import sys
 import time
 
 from zpdrl.errors import ZpdrlError
-from zpdrl.folder import Folder
-from zpdrl.registry.server import FolderInUseError, Server
+from zpdrl.folder import Folder, FolderInUseError
+from zpdrl.monitoring.logs import log_to_stderr
+from zpdrl.registry.process import tune_interpreter
+from zpdrl.registry.server import Server
 
 _POLL_SECONDS = 0.25
 
 
 def main(path: str) -> str | None:
+    log_to_stderr(logging.ERROR)
+    tune_interpreter()
     try:
         folder = Folder(path)
         server = Server(folder)

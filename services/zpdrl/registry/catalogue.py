@@ -1,13 +1,25 @@
 """Finds, saves and erases the records of recordings and lessons."""
 
 import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TypeVar
 
-from zpdrl.errors import AlreadyExistsError, FailedPreconditionError, NotFoundError, did_you_mean
+from zpdrl.errors import (
+    AlreadyExistsError,
+    DataLossError,
+    FailedPreconditionError,
+    NotFoundError,
+    ResourceExhaustedError,
+    did_you_mean,
+)
 from zpdrl.registry.store import Table, Transaction
 from zpdrl.registry.writers import check_epoch, is_id, is_name
 from zpdrl.v1.resources_pb2 import Lesson, Recording
 
 SILENCE_SECONDS = 600
+MAX_RECORDS = 100_000
+Record = TypeVar("Record", Recording, Lesson)
 
 
 def label(record: Recording | Lesson) -> str:
@@ -20,19 +32,34 @@ def save(txn: Transaction, record: Recording | Lesson) -> None:
     txn.put(table, record.id, 0, record.SerializeToString())
 
 
-def erase(txn: Transaction, record: Recording | Lesson) -> None:
+def erase(txn: Transaction, an_id: str) -> None:
+    """Works on a damaged record too, since deleting is a remedy for one."""
     for table in Table:
-        txn.drop(table, record.id)
-    if isinstance(record, Recording) and record.name and not record.staged:
-        txn.drop(Table.NAMES, record.name)
+        txn.drop(table, an_id)
+    for name in txn.owners(Table.NAMES):
+        if bytes(txn.require(Table.NAMES, name, verify=False)) == an_id.encode():
+            txn.drop(Table.NAMES, name)
+
+
+def sound(txn: Transaction, kind: type[Record], table: Table) -> Iterator[Record]:
+    """The records that pass their checksum, so that one damaged record does not stop work on the others."""
+    for owner in txn.owners(table):
+        with suppress(DataLossError):
+            if record := txn.message(kind, table, owner):
+                yield record
 
 
 def erase_abandoned(txn: Transaction) -> None:
     """Erases the staged recordings whose writers have gone."""
-    recordings = [Recording.FromString(bytes(value)) for value in txn.scan_all(Table.RECORDINGS)]
-    for recording in recordings:
-        if recording.staged and time.time() - recording.update_time > SILENCE_SECONDS:
-            erase(txn, recording)
+    for an_id in txn.owners(Table.STAGED):
+        recording = txn.message(Recording, Table.RECORDINGS, an_id)
+        if recording and time.time() - recording.update_time > SILENCE_SECONDS:
+            erase(txn, an_id)
+
+
+def require_room(txn: Transaction, table: Table) -> None:
+    if txn.count(table) >= MAX_RECORDS:
+        raise ResourceExhaustedError(f"The registry has {MAX_RECORDS:,} {table}, its limit. Delete some.")
 
 
 def require_free(txn: Transaction, name: str) -> None:
@@ -46,6 +73,7 @@ def require_free(txn: Transaction, name: str) -> None:
 def take_name(txn: Transaction, recording: Recording) -> None:
     require_free(txn, recording.name)
     txn.put(Table.NAMES, recording.name, 0, recording.id.encode())
+    txn.drop(Table.STAGED, recording.id)
     recording.staged = False
 
 
@@ -54,17 +82,22 @@ def is_taken(txn: Transaction, an_id: str) -> bool:
 
 
 def named_recordings(txn: Transaction) -> list[Recording]:
-    return [find_recording(txn, str(an_id, "ascii")) for an_id in txn.scan_all(Table.NAMES)]
+    return [find_recording(txn, name) for name in txn.owners(Table.NAMES)]
+
+
+def recording_id(txn: Transaction, reference: str) -> str:
+    if is_id(reference) and txn.get(Table.RECORDINGS, reference, verify=False) is not None:
+        return reference
+    if is_name(reference) and (named := txn.get(Table.NAMES, reference)):
+        return str(named, "ascii")
+    names = txn.owners(Table.NAMES)
+    # Comparing spellings is slow, and a refusal must be quick.
+    hint = did_you_mean(reference[:200], names[:2000]) if names else " This registry has none yet."
+    raise NotFoundError(f"There is no teacher or recording {reference[:200]!r}.{hint} See `zpdrl teachers list`.")
 
 
 def find_recording(txn: Transaction, reference: str) -> Recording:
-    named = txn.get(Table.NAMES, reference) if is_name(reference) else None
-    an_id = reference if named is None else str(named, "ascii")
-    if is_id(an_id) and (recording := txn.message(Recording, Table.RECORDINGS, an_id)):
-        return recording
-    names = [recording.name for recording in named_recordings(txn)]
-    hint = did_you_mean(reference[:200], names) if names else " This registry has none yet."
-    raise NotFoundError(f"There is no teacher or recording {reference[:200]!r}.{hint} See `zpdrl teachers list`.")
+    return Recording.FromString(bytes(txn.require(Table.RECORDINGS, recording_id(txn, reference))))
 
 
 def find_teacher(txn: Transaction, reference: str) -> Recording:
@@ -86,36 +119,43 @@ def find_unfinished(txn: Transaction, reference: str, epoch: int | None) -> Reco
 
 
 def all_lessons(txn: Transaction) -> list[Lesson]:
-    lessons = [_as_of_now(Lesson.FromString(bytes(value))) for value in txn.scan_all(Table.LESSONS)]
+    lessons = [find_lesson(txn, an_id) for an_id in txn.owners(Table.LESSONS)]
     return sorted(lessons, key=lambda lesson: lesson.create_time)
 
 
-def find_lesson(txn: Transaction, reference: str, epoch: int | None = None) -> Lesson:
-    if is_id(reference) and (lesson := txn.message(Lesson, Table.LESSONS, reference)):
-        found = [_as_of_now(lesson)]
-    else:
-        lessons = all_lessons(txn) if reference else []
-        found = [each for each in lessons if each.name == reference]
-        found = found or [each for each in lessons if each.id.startswith(reference)]
+def lesson_id(txn: Transaction, reference: str) -> str:
+    found = []
+    if is_name(reference):
+        found = [lesson.id for lesson in sound(txn, Lesson, Table.LESSONS) if lesson.name == reference]
+    if not found and (is_name(reference) or is_id(reference)):
+        found = txn.owners(Table.LESSONS, reference)
     if not found:
         raise NotFoundError(f"There is no lesson {reference[:200]!r}. See `zpdrl lessons list`.")
     if len(found) > 1:
-        ids = ", ".join(each.id[:8] for each in found[:20])
+        ids = ", ".join(an_id[:8] for an_id in found[:20])
         raise FailedPreconditionError(f"{reference!r} fits {len(found)} lessons. Use one of their ids: {ids}.")
-    if epoch is not None:
-        check_epoch(label(found[0]), found[0].cuts, epoch)
     return found[0]
 
 
-def _as_of_now(lesson: Lesson) -> Lesson:
-    lesson.open = lesson.open and time.time() - lesson.update_time < SILENCE_SECONDS
+def find_lesson(txn: Transaction, reference: str, epoch: int | None = None) -> Lesson:
+    lesson = Lesson.FromString(bytes(txn.require(Table.LESSONS, lesson_id(txn, reference))))
+    if epoch is not None:
+        check_epoch(label(lesson), lesson.cuts, epoch)
+    lesson.open = is_open(lesson)
     return lesson
 
 
-def teacher_of(txn: Transaction, lesson: Lesson) -> Recording:
-    teacher = txn.message(Recording, Table.RECORDINGS, lesson.teacher_id)
-    if not teacher:
+def is_open(lesson: Lesson) -> bool:
+    return lesson.open and time.time() - lesson.update_time < SILENCE_SECONDS
+
+
+def require_teacher_of(txn: Transaction, lesson: Lesson) -> None:
+    if txn.get(Table.RECORDINGS, lesson.teacher_id, verify=False) is None:
         raise NotFoundError(
             f"The teacher of {label(lesson)}, {lesson.teacher_name!r}, was deleted. Start a new lesson."
         )
-    return teacher
+
+
+def teacher_of(txn: Transaction, lesson: Lesson) -> Recording:
+    require_teacher_of(txn, lesson)
+    return find_recording(txn, lesson.teacher_id)

@@ -23,6 +23,14 @@ def holding(txn: Transaction, recording_id: str, step: int) -> Chunk | None:
     return next(headers(txn, recording_id, step, step + 1), None) if step >= 0 else None
 
 
+def fill(txn: Transaction, recording_id: str, chunk: Chunk, with_dictionary: bool) -> None:
+    """Gives a header its frames again."""
+    if chunk.frame_sizes:
+        chunk.frames = bytes(txn.require(Table.FRAMES, recording_id, chunk.start))
+    if chunk.dictionary_id and with_dictionary:
+        chunk.dictionary = bytes(txn.require(Table.DICTIONARIES, recording_id, chunk.dictionary_id))
+
+
 def check(txn: Transaction, recording: Recording, layout: Layout, chunk: Chunk) -> None:
     """Refuses a client's chunk unless it is sound and follows on from the recording."""
     dictionary = chunk.dictionary

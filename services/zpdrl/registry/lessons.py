@@ -1,5 +1,6 @@
 """The calls of the Teaching service. Each method is named after its call."""
 
+import hashlib
 import time
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -7,10 +8,11 @@ from itertools import islice
 from zpdrl.errors import FailedPreconditionError
 from zpdrl.experience.checks import check_episodes, check_rewards, check_step_count
 from zpdrl.experience.layout import require_agreement
+from zpdrl.monitoring.logs import log
 from zpdrl.registry import catalogue, progress, recordings, writers
 from zpdrl.registry.catalogue import label
 from zpdrl.registry.hosted import HostedSampler
-from zpdrl.registry.store import END, Store, Table, Transaction
+from zpdrl.registry.store import Store, Table, Transaction
 from zpdrl.teaching.selection import by_hand
 from zpdrl.v1 import teaching_pb2 as pb
 from zpdrl.v1.resources_pb2 import EVENT_KIND_SYNC, REPLAY_HOSTED, Event, Lesson, Recording
@@ -37,18 +39,19 @@ class Lessons:
             create_time=time.time(),
         )
         replay = Recording(
-            id=writers.new_id(""),
+            id=_replay_id(lesson.id),
             environment=request.environment,
             capacity=settings.capacity,
             create_time=lesson.create_time,
         )
         recordings.check_environment(replay)
         with self._store.write() as txn:
-            if catalogue.is_taken(txn, lesson.id):
+            if catalogue.is_taken(txn, lesson.id) or catalogue.is_taken(txn, replay.id):
                 earlier = txn.message(Lesson, Table.LESSONS, lesson.id)
                 if not earlier or earlier.progress.steps or earlier.settings != settings:
                     raise writers.id_taken(lesson.id)
                 return pb.OpenLessonResponse(lesson=earlier)
+            catalogue.require_room(txn, Table.LESSONS)
             if request.teacher:
                 teacher = catalogue.find_teacher(txn, request.teacher)
                 require_agreement(teacher.environment, f"teacher {teacher.name!r}", request.environment)
@@ -57,6 +60,7 @@ class Lessons:
                 lesson.replay_id = replay.id
                 catalogue.save(txn, replay)
             _save(txn, lesson, progress.begin(lesson, _ladder(txn, lesson)))
+        log("lesson opened", id=lesson.id, name=lesson.name, teacher=lesson.teacher_name)
         return pb.OpenLessonResponse(lesson=lesson)
 
     def report_rewards(self, request: pb.ReportRewardsRequest) -> pb.ReportRewardsResponse:
@@ -74,7 +78,9 @@ class Lessons:
                 return pb.ReportRewardsResponse.FromString(last.removeprefix(receipt))
             ladder = _ladder(txn, lesson)
             events = progress.advance(lesson, ladder, rewards, [episode.score for episode in request.episodes])
+            _save(txn, lesson, events)
             reply = pb.ReportRewardsResponse(
+                progress=lesson.progress,
                 selection=lesson.progress.selection if lesson.progress.HasField("selection") else None,
                 share=lesson.share,
                 sync=any(event.kind == EVENT_KIND_SYNC for event in events),
@@ -83,7 +89,6 @@ class Lessons:
                 events=events,
             )
             txn.put(Table.RECEIPTS, lesson.id, 0, receipt + reply.SerializeToString())
-            _save(txn, lesson, events)
         return reply
 
     def set_selection(self, request: pb.SetSelectionRequest) -> pb.SetSelectionResponse:
@@ -97,14 +102,12 @@ class Lessons:
             scores, reason = [snapshot.score for snapshot in ladder], request.reason[:_MAX_REASON_LENGTH]
             choice = by_hand(scores, progress.level(lesson, ladder), request.weights, reason)
             _save(txn, lesson, progress.adopt(lesson, ladder, choice))
-        return pb.SetSelectionResponse(selection=lesson.progress.selection)
+        return pb.SetSelectionResponse(progress=lesson.progress)
 
     def checkpoint_lesson(self, request: pb.CheckpointLessonRequest) -> pb.CheckpointLessonResponse:
         with self._store.write() as txn:
             lesson = catalogue.find_lesson(txn, request.lesson, request.epoch)
-            checkpoint = pb.Checkpoint(
-                lesson_id=lesson.id, epoch=request.epoch, progress=lesson.progress, events=_event_count(txn, lesson)
-            )
+            checkpoint = pb.Checkpoint(lesson_id=lesson.id, epoch=request.epoch, progress=lesson.progress)
             if lesson.replay_id:
                 replay = catalogue.find_recording(txn, lesson.replay_id)
                 checkpoint.replay_steps = replay.checkpoint_step = replay.steps
@@ -117,16 +120,17 @@ class Lessons:
             lesson = catalogue.find_lesson(txn, checkpoint.lesson_id)
             if request.HasField("environment"):
                 require_agreement(lesson.environment, label(lesson), request.environment, same_lanes=True)
-            progress.check_restored(checkpoint.progress, lesson.settings, _ladder(txn, lesson))
             steps = checkpoint.progress.steps
             writers.start_epoch(label(lesson), lesson.cuts, lesson.progress.steps, checkpoint.epoch, steps)
+            progress.check_restored(checkpoint.progress, lesson, _ladder(txn, lesson))
             if lesson.replay_id:
                 replay = catalogue.find_recording(txn, lesson.replay_id)
                 recordings.resume(txn, replay, checkpoint.epoch, checkpoint.replay_steps)
-            txn.drop(Table.EVENTS, lesson.id, checkpoint.events)
+            txn.drop(Table.EVENTS, lesson.id, checkpoint.progress.events)
             lesson.progress.CopyFrom(checkpoint.progress)
             progress.refresh(lesson)
             _save(txn, lesson, [])
+        log("lesson resumed", id=lesson.id, name=lesson.name, steps=steps)
         return pb.ResumeLessonResponse(lesson=lesson)
 
     def close_lesson(self, request: pb.CloseLessonRequest) -> pb.CloseLessonResponse:
@@ -134,7 +138,7 @@ class Lessons:
             lesson = catalogue.find_lesson(txn, request.lesson, request.epoch)
             lesson.open = False
             catalogue.save(txn, lesson)
-        self._sampler.forget(lesson)
+        self._sampler.forget(lesson.id)
         return pb.CloseLessonResponse()
 
     def get_lesson(self, request: pb.GetLessonRequest) -> pb.GetLessonResponse:
@@ -160,11 +164,11 @@ class Lessons:
 
     def delete_lesson(self, request: pb.DeleteLessonRequest) -> pb.DeleteLessonResponse:
         with self._store.write() as txn:
-            lesson = catalogue.find_lesson(txn, request.lesson)
-            if lesson.replay_id:
-                catalogue.erase(txn, Recording(id=lesson.replay_id))
-            catalogue.erase(txn, lesson)
-        self._sampler.forget(lesson)
+            an_id = catalogue.lesson_id(txn, request.lesson)
+            catalogue.erase(txn, _replay_id(an_id))
+            catalogue.erase(txn, an_id)
+        self._sampler.forget(an_id)
+        log("lesson deleted", id=an_id)
         return pb.DeleteLessonResponse()
 
 
@@ -172,13 +176,14 @@ def _ladder(txn: Transaction, lesson: Lesson) -> progress.Ladder:
     return catalogue.teacher_of(txn, lesson).snapshots if lesson.teacher_id else []
 
 
-def _event_count(txn: Transaction, lesson: Lesson) -> int:
-    last = txn.floor(Table.EVENTS, lesson.id, END)
-    return 0 if last is None else last + 1
+def _replay_id(lesson_id: str) -> str:
+    """Follows from the lesson's id, so that deleting a damaged lesson finds its replay too."""
+    return hashlib.sha256(lesson_id.encode()).hexdigest()[:32]
 
 
 def _save(txn: Transaction, lesson: Lesson, events: Sequence[Event]) -> None:
+    for event in events:
+        txn.put(Table.EVENTS, lesson.id, lesson.progress.events, event.SerializeToString())
+        lesson.progress.events += 1
     lesson.open = True
     catalogue.save(txn, lesson)
-    for number, event in enumerate(events, _event_count(txn, lesson)):
-        txn.put(Table.EVENTS, lesson.id, number, event.SerializeToString())

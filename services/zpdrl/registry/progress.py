@@ -116,13 +116,14 @@ def adopt(lesson: pb.Lesson, ladder: Ladder, choice: Choice) -> list[pb.Event]:
     return [_event(lesson, progress.steps, pb.EVENT_KIND_SELECTION, choice.reason, choice)] if changed else []
 
 
-def check_restored(progress: pb.Progress, settings: pb.LessonSettings, ladder: Ladder) -> None:
+def check_restored(progress: pb.Progress, lesson: pb.Lesson, ladder: Ladder) -> None:
     """Refuses progress that this lesson cannot have had."""
     chosen = progress.selection
     numbers = [*progress.recent_scores, *chosen.weights, progress.old_sum, progress.new_sum]
     if not (
         all(map(math.isfinite, numbers))
-        and progress.annealed <= settings.anneal_steps
+        and progress.annealed <= lesson.settings.anneal_steps
+        and progress.events <= lesson.progress.events
         and len(chosen.weights) == len(chosen.snapshots)
         and chosen.matched < max(len(ladder), 1)
         and all(each.index < len(ladder) and each == ladder[each.index] for each in chosen.snapshots)

@@ -2,23 +2,24 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain, islice
 
-from zpdrl.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
+from zpdrl.errors import DataLossError, FailedPreconditionError, InvalidArgumentError, NotFoundError
 from zpdrl.experience.checks import check_episodes
 from zpdrl.experience.layout import Layout, require_agreement
 from zpdrl.experience.packer import Packer
 from zpdrl.experience.plain import steps_from
+from zpdrl.monitoring.logs import log
 from zpdrl.registry import catalogue, chunks, snapshots, writers
 from zpdrl.registry.catalogue import label
 from zpdrl.registry.progress import as_selection
 from zpdrl.registry.recent import Recent
-from zpdrl.registry.store import Store, Table, Transaction
+from zpdrl.registry.store import MAX_VALUE_BYTES, Store, Table, Transaction
 from zpdrl.teaching import select
 from zpdrl.v1 import registry_pb2 as pb
-from zpdrl.v1.resources_pb2 import Recording
+from zpdrl.v1.resources_pb2 import Lesson, Recording
 
-_MAX_WEIGHTS_BYTES = 1 << 30
 _PART_BYTES = 1 << 20
 _EPISODES_A_PART = 10_000
 
@@ -61,17 +62,20 @@ class Recordings:
                     raise writers.id_taken(recording.id)
                 return pb.CreateRecordingResponse(recording=earlier)
             catalogue.erase_abandoned(txn)
+            catalogue.require_room(txn, Table.RECORDINGS)
             if request.staged:
+                txn.put(Table.STAGED, recording.id, 0, b"")
                 catalogue.require_free(txn, recording.name)
             else:
                 catalogue.take_name(txn, recording)
             catalogue.save(txn, recording)
+        log("recording created", id=recording.id, name=recording.name)
         return pb.CreateRecordingResponse(recording=recording)
 
     def append_steps(self, request: pb.AppendStepsRequest) -> pb.AppendStepsResponse:
         receipt = writers.fingerprint(request)
         stop = request.offset + (request.chunk.count or len(request.steps.reward))
-        with self._store.write() as txn:
+        with self._store.write(adding=request.ByteSize()) as txn:
             recording = catalogue.find_unfinished(txn, request.recording, request.epoch)
             if request.offset == recording.steps:
                 self._append(txn, recording, request, stop)
@@ -117,8 +121,8 @@ class Recordings:
 
     def put_weights(self, parts: Iterator[pb.PutWeightsRequest]) -> pb.PutWeightsResponse:
         request, weights = next(parts, pb.PutWeightsRequest()), bytearray()
-        if not 0 < request.total_bytes <= _MAX_WEIGHTS_BYTES:
-            raise InvalidArgumentError(f"The weights have {request.total_bytes} bytes. Send from 1 byte to 1 GiB.")
+        if not 0 < request.total_bytes <= MAX_VALUE_BYTES:
+            raise InvalidArgumentError(f"The weights have {request.total_bytes} bytes. Send from 1 byte to 256 MiB.")
         for part in chain([request], parts):
             weights += part.data
             if len(weights) > request.total_bytes:
@@ -127,7 +131,7 @@ class Recordings:
             raise InvalidArgumentError(
                 f"The parts do not add up to total_bytes, {request.total_bytes}. Send them again."
             )
-        with self._store.write() as txn:
+        with self._store.write(adding=len(weights)) as txn:
             recording = catalogue.find_unfinished(txn, request.recording, request.epoch)
             snapshots.at(recording, request.index).weights_bytes = len(weights)
             txn.put(Table.WEIGHTS, recording.id, request.index, bytes(weights))
@@ -157,6 +161,7 @@ class Recordings:
                 txn.drop(Table.RECEIPTS, recording.id)
                 catalogue.save(txn, recording)
         self._packers.drop((recording.id, request.epoch))
+        log("recording finished", id=recording.id, name=recording.name, steps=recording.steps)
         return pb.FinishRecordingResponse(recording=recording)
 
     def resume_recording(self, request: pb.ResumeRecordingRequest) -> pb.ResumeRecordingResponse:
@@ -165,6 +170,7 @@ class Recordings:
             if request.HasField("environment"):
                 require_agreement(recording.environment, label(recording), request.environment, same_lanes=True)
             resume(txn, recording, request.epoch, request.steps)
+        log("recording resumed", id=recording.id, name=recording.name, steps=recording.steps)
         return pb.ResumeRecordingResponse(recording=recording)
 
     def get_recording(self, request: pb.GetRecordingRequest) -> pb.GetRecordingResponse:
@@ -196,26 +202,24 @@ class Recordings:
                 chunk = chunks.holding(txn, recording.id, start)
                 if not chunk or catalogue.find_recording(txn, recording.id).cuts != recording.cuts:
                     raise FailedPreconditionError(f"{label(recording)} no longer holds step {start}. Read it again.")
-                if chunk.frame_sizes:
-                    chunk.frames = bytes(txn.require(Table.FRAMES, recording.id, chunk.start))
-                if chunk.dictionary_id not in (0, dictionary_id):
-                    dictionary_id = chunk.dictionary_id
-                    chunk.dictionary = bytes(txn.require(Table.DICTIONARIES, recording.id, dictionary_id))
+                chunks.fill(txn, recording.id, chunk, with_dictionary=chunk.dictionary_id != dictionary_id)
+                dictionary_id = chunk.dictionary_id
             yield pb.ReadChunksResponse(chunk=chunk)
             start = chunk.start + chunk.count
 
     def delete_recording(self, request: pb.DeleteRecordingRequest) -> pb.DeleteRecordingResponse:
         with self._store.write() as txn:
-            recording = _named(catalogue.find_recording(txn, request.recording))
-            users = [
-                each.id[:8] for each in catalogue.all_lessons(txn) if each.open and each.teacher_id == recording.id
-            ]
-            if users:
+            an_id = catalogue.recording_id(txn, request.recording)
+            with suppress(DataLossError):
+                _named(catalogue.find_recording(txn, an_id))
+            lessons = catalogue.sound(txn, Lesson, Table.LESSONS)
+            if users := [each.id[:8] for each in lessons if each.teacher_id == an_id and catalogue.is_open(each)]:
                 raise FailedPreconditionError(
-                    f"{label(recording)} is teaching open lessons ({', '.join(users[:20])}). "
+                    f"{request.recording!r} is teaching open lessons ({', '.join(users[:20])}). "
                     "Let them end, or remove them with `zpdrl lessons delete`."
                 )
-            catalogue.erase(txn, recording)
+            catalogue.erase(txn, an_id)
+        log("recording deleted", id=an_id, name=request.recording)
         return pb.DeleteRecordingResponse()
 
     def select_teacher(self, request: pb.SelectTeacherRequest) -> pb.SelectTeacherResponse:

@@ -1,131 +1,110 @@
-"""The gRPC server: it owns a folder's store, routes calls and maps errors."""
+"""The gRPC server, which owns a folder's store."""
 
-import logging
-import re
-import time
-from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from contextlib import ExitStack
+from pathlib import Path
 
 import grpc
-from google.protobuf.descriptor import ServiceDescriptor
-from google.protobuf.message import DecodeError
-from google.protobuf.message_factory import GetMessageClass
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from zpdrl.errors import FailedPreconditionError, InvalidArgumentError, ZpdrlError
-from zpdrl.folder import MAX_MESSAGE_BYTES, Folder, is_address
+from zpdrl.access import check_listen, read_pem
+from zpdrl.errors import FailedPreconditionError
+from zpdrl.folder import MAX_MESSAGE_BYTES, Folder
+from zpdrl.registry.handlers import MAX_STREAMS, Handlers, TokenCheck
 from zpdrl.registry.lessons import Lessons
+from zpdrl.registry.maintenance import Maintenance
+from zpdrl.registry.metrics import Metrics
 from zpdrl.registry.recordings import Recordings
-from zpdrl.registry.store import MAX_READERS, Store
+from zpdrl.registry.store import Store
 from zpdrl.v1 import registry_pb2, teaching_pb2
 
-_log = logging.getLogger("zpdrl.registry")
-# Each open stream holds a thread, and threads are made only when needed.
-_THREADS = MAX_READERS // 2
+# Threads are made only when needed.
+_THREADS = MAX_STREAMS + 512
 _OPTIONS = [
     # By default a second server would bind the same port in silence, and take half the calls.
     ("grpc.so_reuseport", 0),
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    # Frees the streams of a client whose machine has vanished.
+    ("grpc.keepalive_time_ms", 60_000),
+    ("grpc.keepalive_timeout_ms", 300_000),
+    # The SDK pings every 20 seconds during a call. A stricter limit here would end in too_many_pings.
+    ("grpc.http2.min_ping_interval_without_data_ms", 5000),
+    ("grpc.http2.max_pings_without_data", 0),
+    # A fixed window bounds what gRPC buffers for the clients that send.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 1 << 20),
 ]
-# A status travels in a header, which clients limit to 8 KiB.
-_MAX_MESSAGE_LENGTH = 1500
-
-
-class FolderInUseError(FailedPreconditionError):
-    pass
 
 
 class Server:
-    """Serves a folder's store to this user's programs, and on a TCP address if one is given."""
+    """Serves a folder's store to this user's programs, and on a TCP address if one is given.
 
-    def __init__(self, folder: Folder, listen: str | None = None, patience: float = 0.0) -> None:
-        if listen is not None and not (is_address(listen) and int(listen.rpartition(":")[2]) < 65_536):
-            raise InvalidArgumentError(f"Cannot listen on {listen!r}. Give HOST:PORT, as in 127.0.0.1:50051.")
+    `tls` is the paths of a certificate and its key. `patience` is how long to wait for the folder's last owner.
+    """
+
+    def __init__(
+        self,
+        folder: Folder,
+        listen: str | None = None,
+        token: str | None = None,
+        tls: tuple[Path, Path] | None = None,
+        patience: float = 0.0,
+    ) -> None:
+        host = check_listen(listen, token)[0] if listen is not None else None
+        pair = (read_pem(tls[1], "PRIVATE KEY"), read_pem(tls[0], "CERTIFICATE")) if tls else None
         with ExitStack() as stack:
-            deadline = time.monotonic() + patience
-            while not (ownership := folder.try_to_own()):
-                if time.monotonic() >= deadline:
-                    raise FolderInUseError(
-                        f"Another process serves {folder.path}. Stop the programs that use that folder, or pass it "
-                        "as --registry to share their registry."
-                    )
-                time.sleep(0.05)
-            stack.enter_context(ownership)
+            stack.enter_context(folder.own(patience))
             store = Store(folder.path)
             stack.callback(store.close)
-            self._grpc = grpc.server(stack.enter_context(ThreadPoolExecutor(_THREADS)), options=_OPTIONS)
-            self._add_services(store)
-            self.address = self._bind(listen) if listen else folder.address
-            self._grpc.add_insecure_port(folder.address)
-            self._grpc.start()
+            self.metrics = Metrics(store)
+            self._threads = stack.enter_context(ThreadPoolExecutor(_THREADS))
+            self._health = health.HealthServicer()
+            handlers = Handlers(self.metrics)
+            registry = registry_pb2.DESCRIPTOR.services_by_name["TeacherRegistry"]
+            teaching = teaching_pb2.DESCRIPTOR.services_by_name["Teaching"]
+            self._services = {
+                registry.full_name: handlers.of(registry, Recordings(store), Maintenance(store)),
+                teaching.full_name: handlers.of(teaching, Lessons(store)),
+            }
+            for name in self._services:
+                self._health.set(name, health_pb2.HealthCheckResponse.SERVING)
+
+            self._servers: list[grpc.Server] = []
+            self.address = folder.address
+            if listen:
+                public = self._add_server([TokenCheck(token, self.metrics)] if token else [])
+                self.address = f"{host}:{_bind(public, listen, pair)}"
+            # The folder's socket needs no token, because only this user can reach it.
+            self._add_server([]).add_insecure_port(folder.address)
+            for server in self._servers:
+                server.start()
+            self.serving = True
             self._resources = stack.pop_all()
 
-    def _add_services(self, store: Store) -> None:
-        services = {
-            registry_pb2.DESCRIPTOR.services_by_name["TeacherRegistry"]: Recordings(store),
-            teaching_pb2.DESCRIPTOR.services_by_name["Teaching"]: Lessons(store),
-        }
-        self._health = health.HealthServicer()
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._grpc)
-        for service, calls in services.items():
-            self._grpc.add_generic_rpc_handlers([_handlers(service, calls)])
-            self._health.set(service.full_name, health_pb2.HealthCheckResponse.SERVING)
-        names = [service.full_name for service in services] + [health.SERVICE_NAME, reflection.SERVICE_NAME]
-        reflection.enable_server_reflection(names, self._grpc)
-
-    def _bind(self, listen: str) -> str:
-        try:
-            return f"{listen.rpartition(':')[0]}:{self._grpc.add_insecure_port(listen)}"
-        except RuntimeError:
-            raise FailedPreconditionError(
-                f"Cannot listen on {listen}: the port is in use, or the host is not this machine. Choose another."
-            ) from None
+    def _add_server(self, interceptors: list[grpc.ServerInterceptor]) -> grpc.Server:
+        server = grpc.server(self._threads, list(self._services.values()), interceptors, _OPTIONS)
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
+        reflection.enable_server_reflection([*self._services, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+        self._servers.append(server)
+        return server
 
     def stop(self, grace: float = 5.0) -> None:
+        """Refuses new calls, and gives those under way `grace` seconds."""
+        self.serving = False
         self._health.enter_graceful_shutdown()
-        self._grpc.stop(grace).wait()
+        for stopped in [server.stop(grace) for server in self._servers]:
+            stopped.wait()
         self._resources.close()
 
 
-def _handlers(service: ServiceDescriptor, calls: object) -> grpc.GenericRpcHandler:
-    handlers = {}
-    for method in service.methods:
-        call = getattr(calls, re.sub(r"(?<!^)(?=[A-Z])", "_", method.name).lower())
-        parse = GetMessageClass(method.input_type).FromString
-        handlers[method.name] = _handler(call, parse, method.client_streaming, method.server_streaming)
-    return grpc.method_handlers_generic_handler(service.full_name, handlers)
-
-
-def _handler(call: Callable[[Any], Any], parse: Callable[[bytes], Any], takes_stream: bool, gives_stream: bool) -> Any:
-    def answer(request: Any, context: grpc.ServicerContext) -> Any:
-        with _errors_as_statuses(context):
-            return call(map(parse, request) if takes_stream else parse(request)).SerializeToString()
-
-    def answer_in_parts(request: bytes, context: grpc.ServicerContext) -> Iterator[bytes]:
-        with _errors_as_statuses(context):
-            for part in call(parse(request)):
-                yield part.SerializeToString()
-
-    if gives_stream:
-        return grpc.unary_stream_rpc_method_handler(answer_in_parts)
-    return (grpc.stream_unary_rpc_method_handler if takes_stream else grpc.unary_unary_rpc_method_handler)(answer)
-
-
-@contextmanager
-def _errors_as_statuses(context: grpc.ServicerContext) -> Iterator[None]:
+def _bind(server: grpc.Server, listen: str, pair: tuple[bytes, bytes] | None) -> int:
     try:
-        yield
-    except ZpdrlError as error:
-        context.abort(grpc.StatusCode[error.status], str(error)[:_MAX_MESSAGE_LENGTH])
-    except DecodeError:
-        context.abort(
-            grpc.StatusCode.INVALID_ARGUMENT, "The request is not this call's message. Use zpdrl.v1's protos."
+        if pair:
+            return server.add_secure_port(listen, grpc.ssl_server_credentials([pair]))
+        return server.add_insecure_port(listen)
+    except RuntimeError:
+        causes = "the port is in use, or the host is not this machine" + (
+            ", or the key is not the certificate's" if pair else ""
         )
-    except grpc.RpcError:  # The client went away in the middle of its stream.
-        raise
-    except Exception as error:
-        _log.exception("A call failed")
-        context.abort(grpc.StatusCode.INTERNAL, f"The registry failed ({type(error).__name__}). Its log has the cause.")
+        raise FailedPreconditionError(f"Cannot listen on {listen}: {causes}. Correct that, and start again.") from None

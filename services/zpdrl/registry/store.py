@@ -2,12 +2,13 @@
 
 import errno
 import os
+import shutil
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum, auto
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import lmdb
 from google.protobuf.message import Message
@@ -16,7 +17,10 @@ from zpdrl.errors import DataLossError, FailedPreconditionError, ResourceExhaust
 
 FORMAT_VERSION = 1
 END = 2**64 - 1
-MAX_READERS = 1024
+MAX_VALUE_BYTES = 256 << 20
+_MAX_READERS = 2048
+# Appends stop while this much of the disk is left, so that reports and deletes, which need pages too, go on.
+_RESERVE_BYTES = 64 << 20
 # Address space, not disk. Growing the map later would invalidate live readers.
 _MAP_BYTES = 1 << 42
 
@@ -28,6 +32,7 @@ class Table(StrEnum):
 
     META = auto()
     NAMES = auto()
+    STAGED = auto()
     RECORDINGS = auto()
     CHUNKS = auto()
     FRAMES = auto()
@@ -63,7 +68,7 @@ class Transaction:
     def require(self, table: Table, owner: str, number: int = 0, *, verify: bool = True) -> memoryview:
         value = self.get(table, owner, number, verify=verify)
         if value is None:
-            raise DataLossError(f"The store has lost entry {number} of {owner} in its {table}. Restore a copy of it.")
+            raise DataLossError(f"The store has lost entry {number} of {owner} in its {table}. Restore a backup.")
         return value
 
     def message(self, kind: type[M], table: Table, owner: str) -> M | None:
@@ -82,9 +87,22 @@ class Transaction:
                     return
                 yield int.from_bytes(key[-8:], "big"), self._verified(table, key, stored)
 
-    def scan_all(self, table: Table) -> Iterator[memoryview]:
-        for key, stored in self._lmdb.cursor(self._tables[table]):
-            yield self._verified(table, bytes(key), stored)
+    def entries(self, table: Table) -> Iterator[tuple[str, int, memoryview]]:
+        for view, stored in self._lmdb.cursor(self._tables[table]):
+            value = self._verified(table, key := bytes(view), stored)
+            yield key[:-9].decode(), int.from_bytes(key[-8:], "big"), value
+
+    def owners(self, table: Table, prefix: str = "") -> list[str]:
+        """The owners that have entries, without reading those."""
+        cursor, found = self._lmdb.cursor(self._tables[table]), []
+        more = cursor.set_range(prefix.encode()) if prefix else cursor.first()
+        while more and (owner := bytes(cursor.key())[:-9]).startswith(prefix.encode()):
+            found.append(owner.decode(errors="replace"))
+            more = cursor.set_range(owner + b"\1")
+        return found
+
+    def count(self, table: Table) -> int:
+        return int(self._lmdb.stat(self._tables[table])["entries"])
 
     def floor(self, table: Table, owner: str, number: int) -> int | None:
         """The owner's highest number that is at most `number`."""
@@ -107,22 +125,32 @@ class Transaction:
     @staticmethod
     def _verified(table: Table, key: bytes, stored: memoryview) -> memoryview:
         if _checksum(key, stored[4:]) != stored[:4]:
+            owner = key[:-9].decode(errors="replace")
             raise DataLossError(
-                f"Entry {int.from_bytes(key[-8:], 'big')} of {key[:-9]!r} in the store's {table} fails its checksum. "
-                "Restore a copy of the store, or delete that recording or lesson."
+                f"Entry {int.from_bytes(key[-8:], 'big')} of {owner} in the store's {table} "
+                "fails its checksum. Restore a backup, or delete that recording or lesson."
             )
         return stored[4:]
 
 
 class Store:
     def __init__(self, folder: Path) -> None:
+        self._folder = folder
         try:
             # lib_version fixes the file format, which would otherwise follow the library's default.
             self._lmdb = lmdb.open(
-                str(folder), _MAP_BYTES, mode=0o700, max_readers=MAX_READERS, max_dbs=64, lib_version=0
+                str(folder), _MAP_BYTES, mode=0o700, max_readers=_MAX_READERS, max_dbs=64, lib_version=0
             )
         except lmdb.Error as error:
-            raise FailedPreconditionError(f"Cannot open the store: {error}. Name another folder.") from None
+            raise FailedPreconditionError(
+                f"Cannot open the store: {error}. Restore a backup into a new folder."
+            ) from None
+        info = self._lmdb.info()
+        self._page_bytes = self._lmdb.stat()["psize"]
+        # Reading a mapped page that the file lacks would kill the process.
+        if (folder / "data.mdb").stat().st_size < (info["last_pgno"] + 1) * self._page_bytes:
+            self.close()
+            raise DataLossError(f"The store in {folder} is cut short. Restore a backup into a new folder.")
         self._tables = {Table.META: self._lmdb.open_db(Table.META.encode())}
         with self.read() as txn:
             version = int(bytes(txn.get(Table.META, "format") or b"0"))
@@ -139,19 +167,56 @@ class Store:
     @contextmanager
     def read(self) -> Iterator[Transaction]:
         """Never hold one across a `yield`: a long read stops LMDB from reusing pages."""
-        with self._lmdb.begin(buffers=True) as txn:
+        with _lmdb_errors(), self._lmdb.begin(buffers=True) as txn:
             yield Transaction(txn, self._tables)
 
     @contextmanager
-    def write(self) -> Iterator[Transaction]:
-        """On disk when the block ends, and undone if it raises."""
-        try:
-            with self._lmdb.begin(write=True, buffers=True) as txn:
-                yield Transaction(txn, self._tables)
-        except lmdb.Error as error:
-            if isinstance(error, lmdb.MapFullError | lmdb.DiskError) or os.strerror(errno.ENOSPC) in str(error):
-                raise ResourceExhaustedError("The registry's disk is full. Free some space, and resume.") from None
-            raise
+    def write(self, adding: int | None = None) -> Iterator[Transaction]:
+        """On disk when the block ends, and undone if it raises. Near a full disk, `adding` data is refused."""
+        if adding is not None and self._free_bytes() < adding + _RESERVE_BYTES and self.room() < adding:
+            raise _disk_full()
+        with _lmdb_errors(), self._lmdb.begin(write=True, buffers=True) as txn:
+            yield Transaction(txn, self._tables)
+
+    def used_bytes(self) -> int:
+        with self._lmdb.begin() as txn:
+            stats = [txn.stat(table) for table in self._tables.values()]
+        pages: int = sum(stat["branch_pages"] + stat["leaf_pages"] + stat["overflow_pages"] for stat in stats)
+        return pages * self._page_bytes
+
+    def room(self) -> int:
+        """Bytes left for appends. Deleting does not shrink the file, but frees pages in it."""
+        free = self._free_bytes()
+        reusable = (self._folder / "data.mdb").stat().st_size - self.used_bytes()
+        # Freed pages may be too scattered to use, so some of the reserve has to be real.
+        return max(free + reusable - _RESERVE_BYTES, 0) if free > _RESERVE_BYTES // 4 else 0
+
+    def _free_bytes(self) -> int:
+        return shutil.disk_usage(self._folder).free
 
     def close(self) -> None:
         self._lmdb.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+@contextmanager
+def _lmdb_errors() -> Iterator[None]:
+    try:
+        yield
+    except (lmdb.CorruptedError, lmdb.PageNotFoundError) as error:
+        raise DataLossError(f"The store is damaged ({error}). Restore a backup into a new folder.") from None
+    except lmdb.Error as error:
+        if isinstance(error, lmdb.MapFullError | lmdb.DiskError) or os.strerror(errno.ENOSPC) in str(error):
+            raise _disk_full() from None
+        raise
+
+
+def _disk_full() -> ResourceExhaustedError:
+    return ResourceExhaustedError(
+        "The registry's disk is nearly full, so it takes no more steps. Delete teachers or lessons, or enlarge it."
+    )

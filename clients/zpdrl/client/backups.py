@@ -1,0 +1,39 @@
+"""Saves a registry's backup as a file."""
+
+import os
+import tempfile
+from datetime import UTC, datetime
+from pathlib import Path
+
+from zpdrl.client.rpc import Rpc
+from zpdrl.errors import AlreadyExistsError, InvalidArgumentError
+from zpdrl.v1.registry_pb2 import BackupStoreRequest, BackupStoreResponse
+
+_PATTERN = "zpdrl-????????T??????.??????Z.backup"
+
+
+def save_backup(rpc: Rpc, target: Path, keep: int | None) -> Path:
+    if keep is not None and not (target.is_dir() and keep > 0):
+        raise InvalidArgumentError(f"`keep` counts the backups in a folder. Make {target} one, and keep at least 1.")
+    path = target / f"zpdrl-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}Z.backup" if target.is_dir() else target
+    if path.exists():
+        raise AlreadyExistsError(f"{path} exists already. Name a new file, or a folder.")
+    if not path.parent.is_dir():
+        raise InvalidArgumentError(f"There is no folder {path.parent}. Make it first.")
+    # Under another name until it is whole, so that a file with a backup's name is always one.
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
+        partial = Path(scratch, path.name)
+        partial.touch(mode=0o600)
+        rpc.retrying(lambda: _download(rpc, partial))
+        partial.rename(path)
+    for old in sorted(target.glob(_PATTERN))[:-keep] if keep else ():
+        old.unlink()
+    return path
+
+
+def _download(rpc: Rpc, path: Path) -> None:
+    with path.open("wb") as file:
+        for reply in rpc.stream(BackupStoreResponse, BackupStoreRequest(), whole_store=True):
+            file.write(reply.data)
+        file.flush()
+        os.fsync(file.fileno())

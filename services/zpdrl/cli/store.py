@@ -1,0 +1,65 @@
+"""`zpdrl store`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from zpdrl.cli.options import JsonOption, RegistryOption, connect
+from zpdrl.cli.printing import print_json, print_table
+from zpdrl.cli.serving import HANDOVER_SECONDS, folder_of
+from zpdrl.errors import DataLossError, NotFoundError
+from zpdrl.folder import is_address, registry_target
+
+app = typer.Typer(help="Verify, back up and restore a registry's store.", no_args_is_help=True)
+
+
+def _existing(registry: str | None) -> str:
+    """A mistyped folder would otherwise be made, and then verify and back up as an empty store."""
+    target = str(registry_target(registry))
+    if not is_address(target) and not os.path.exists(Path(target, "data.mdb").expanduser()):
+        raise NotFoundError(f"There is no store in {target}. Name the registry with --registry.")
+    return target
+
+
+@app.command()
+def verify(registry: RegistryOption = None, as_json: JsonOption = False) -> None:
+    """Check every checksum and frame, while the registry goes on serving."""
+    with connect(_existing(registry)) as connection:
+        findings = connection.verify()
+    damaged = [finding for finding in findings if finding.problem]
+    if as_json:
+        print_json(findings)
+    elif damaged:
+        print_table(["damaged", "problem"], [(finding.subject, finding.problem) for finding in damaged])
+    else:
+        print(f"The store is sound: {sum(finding.bytes for finding in findings) / 1e6:,.1f} MB checked.")
+    if damaged:
+        raise DataLossError("The store is damaged. Restore a backup, or delete what is listed.")
+
+
+@app.command()
+def backup(
+    file: Annotated[Path, typer.Argument(help="A new file, or a folder in which to make one named after the time.")],
+    keep: Annotated[int | None, typer.Option(min=1, help="Then delete all but this many of the folder's.")] = None,
+    registry: RegistryOption = None,
+) -> None:
+    """Copy the store as of one moment into a file, while the registry goes on serving."""
+    with connect(_existing(registry)) as connection:
+        written = connection.backup(file, keep)
+    print(f"Wrote {written} ({written.stat().st_size / 1e6:,.1f} MB).")
+
+
+@app.command()
+def restore(
+    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A file from `zpdrl store backup`.")],
+    registry: RegistryOption = None,
+) -> None:
+    """Make a store from a backup, in a folder that holds none and is not being served."""
+    from zpdrl.registry import maintenance
+
+    folder = folder_of(registry, "restore")
+    with file.open("rb") as stream:
+        maintenance.restore(stream, folder, HANDOVER_SECONDS)
+    print(f"Restored {file} into {folder.path}, and verified it.")

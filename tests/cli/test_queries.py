@@ -1,0 +1,65 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.counting import Counting, record_ladder
+from tests.serving import Served, zpdrl
+
+
+@pytest.fixture
+def run(registry, address):
+    record_ladder(registry, "[bold]pong", [-21, -15, -3, 8])
+    return lambda *arguments: zpdrl(*arguments, ZPDRL_REGISTRY=address)
+
+
+def test_select_and_teachers(run):
+    choice = json.loads(run("select", "[bold]pong", "--reward", "-12", "--strategy", "ahead:2", "--json").stdout)
+    assert (choice["matched"], choice["snapshots"][0]["score"], choice["weights"]) == (1, 8, [1])
+    assert run("teachers", "list").stdout.splitlines()[1].split()[:6] == ["[bold]pong", "-", "yes", "80", "4", "8"]
+    assert run("teachers", "show", "[bold]pong").stdout.splitlines()[-1].split()[:4] == ["3", "8", "60", "80"]
+    assert run("teachers", "delete", "[bold]pong").returncode == 0
+    assert "No teachers yet" in run("teachers", "list").stdout
+
+
+def test_lessons_show_lists_selections_and_sync_decisions(run, registry):
+    with registry.lesson("[bold]pong", Counting(), strategy="ahead:1", sync="adaptive:2", min_episodes=1) as lesson:
+        lesson.report([0, 0, 1, 1], [-2.0])
+    rows = [line.split()[:2] for line in run("lessons", "show", lesson.id[:8]).stdout.splitlines()[-4:]]
+    assert rows == [["0", "selection"], ["2", "sync"], ["4", "hold"], ["4", "selection"]]
+    assert json.loads(run("lessons", "show", lesson.id, "--json").stdout)["events"][-1]["indices"] == [3]
+    assert run("lessons", "delete", lesson.id[:8]).returncode == 0
+    assert registry.lessons() == []
+
+
+def test_backup_restore_and_verify(run, tmp_path):
+    assert run("store", "backup", tmp_path / "file").returncode == 0
+    assert run("store", "restore", tmp_path / "file", "--registry", tmp_path / "copy").returncode == 0
+    assert "is sound" in run("store", "verify", "--registry", tmp_path / "copy").stdout
+    assert "There is no store" in run("store", "backup", tmp_path / "next", "--registry", tmp_path / "cpoy").stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["select", "pong", "--reward", "0"], "no teacher or recording 'pong'"),
+        (["select", "[bold]pong", "--reward", "nan"], "finite"),
+        (["serve"], "needs a folder"),
+        (["serve", "--listen", "50051"], "HOST:PORT"),
+    ],
+)
+def test_an_error_is_one_message_with_no_traceback(run, arguments, message):
+    result = run(*arguments)
+    assert (result.returncode, result.stderr.count("\n"), message in result.stderr) == (1, 1, True), result.stderr
+
+
+def test_a_second_server_takes_neither_the_port_nor_the_folder(tmp_path):
+    with Served(tmp_path / "first") as served:
+        assert "port is in use" in zpdrl("serve", "--registry", tmp_path / "second", "--listen", served.address).stderr
+        assert "Another process" in zpdrl("serve", "--registry", served.folder, "--listen", "127.0.0.1:0").stderr
+
+
+def test_help_imports_nothing_heavy():
+    script = "import sys, zpdrl.cli.main; print(*{'torch', 'numpy', 'grpc', 'gymnasium'} & set(sys.modules))"
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout == b"\n"
