@@ -1,0 +1,54 @@
+"""Records any Stable-Baselines3 agent as a teacher."""
+
+import math
+from contextlib import ExitStack
+from typing import Any
+
+from zpdrl.adapters.sb3.connection import RegistryArgument, borrow_or_connect
+from zpdrl.adapters.sb3.environments import outline
+from zpdrl.adapters.sb3.watcher import Watcher
+from zpdrl.client import Recorder
+from zpdrl.errors import FailedPreconditionError
+
+_SNAPSHOTS = 24
+
+
+class RecordTeacher(Watcher):
+    """A callback for `learn`. When that returns, the recording becomes the teacher `name`.
+
+    The options are those of `Registry.recorder`. By default 24 snapshots are cut, each with the policy's weights.
+    To record over several calls of `learn`, pass `finish=False` and `snapshot_every`, and call `finish()` last.
+    """
+
+    def __init__(self, name: str, registry: RegistryArgument = None, *, finish: bool = True, **options: Any) -> None:
+        super().__init__()
+        self.recorder: Recorder | None = None
+        self._name, self._registry, self._finishes, self._options = name, registry, finish, options
+        self._cleanup = ExitStack()
+
+    def finish(self) -> None:
+        """Makes the recording a teacher."""
+        if not self.recorder:
+            raise FailedPreconditionError(f"Nothing is recorded as {self._name!r}. Pass this callback to learn().")
+        with self._cleanup:
+            self.recorder.finish()
+        self.recorder = None
+
+    def _open(self) -> Recorder:
+        if not self.recorder:
+            defaults: dict[str, Any] = {
+                "snapshot_every": math.ceil((self.model._total_timesteps - self.num_timesteps) / _SNAPSHOTS),
+                "weights": lambda: self.model.policy.state_dict(),
+                "settings": {"agent": f"Stable-Baselines3 {type(self.model).__name__}"},
+            }
+            with ExitStack() as cleanup:
+                registry = borrow_or_connect(self._registry, cleanup)
+                self.recorder = registry.recorder(self._name, outline(self.training_env), **defaults | self._options)
+                self._cleanup = cleanup.pop_all()
+        return self.recorder
+
+    def _on_training_end(self) -> None:
+        if self._finishes:
+            self.finish()
+        elif self.recorder:
+            self.recorder.flush()

@@ -1,0 +1,154 @@
+import io
+import zipfile
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from stable_baselines3 import DQN, PPO, HerReplayBuffer
+from stable_baselines3.common.callbacks import CheckpointCallback
+from stable_baselines3.common.env_util import make_vec_env
+
+from tests.adapters.sb3.spying import VecSpy, assert_samples_exact, tiny
+from zpdrl.adapters.sb3 import RecordTeacher, TaughtDQN, TaughtSAC, TaughtTD3
+from zpdrl.errors import AlreadyExistsError, FailedPreconditionError, InvalidArgumentError
+
+
+class Echo(gym.Env):
+    """One step, which pays for naming the target. With `pays=0`, only imitation can tell what that is."""
+
+    observation_space = spaces.Box(-1, 1, (1,), np.float32)
+
+    def __init__(self, continuous=False, pays=1):
+        self.action_space = spaces.Box(0, 10, (1,), np.float32) if continuous else spaces.Discrete(8)
+        self.pays = pays
+
+    def reset(self, *, seed=None, options=None):
+        return np.ones(1, np.float32), {}
+
+    def step(self, action):
+        return np.ones(1, np.float32), -self.pays * abs(np.ravel(action)[0] - 7.0), True, False, {}
+
+
+def record_echo(registry, env, actions):
+    with registry.recorder("teacher", env) as recorder:
+        for action in actions:
+            recorder.observe(env.reset()[0], action, *(env.step(action)[i] for i in (1, 0, 2, 3)))
+
+
+def cartpoles(lanes=2):
+    return VecSpy(make_vec_env("CartPole-v1", lanes, seed=0))
+
+
+@pytest.fixture
+def teacher(registry):
+    DQN("MlpPolicy", env := cartpoles(), learning_starts=999, **tiny()).learn(200, RecordTeacher("teacher", registry))
+    return env
+
+
+def test_the_margin_loss_makes_dqn_follow_a_teacher_that_earns_nothing(registry):
+    record_echo(registry, Echo(pays=0), [5] * 20)
+    settings = {"teacher": "teacher", "registry": registry, "learning_rate": 0.02, "seed": 0, **tiny()}
+    leads = []
+    for weight in (1.0, 0.0):
+        model = TaughtDQN("MlpPolicy", Echo(pays=0), margin_weight=weight, **settings).learn(400)
+        q = model.q_net(torch.ones(1, 1))[0].tolist()
+        leads.append(q.pop(5) - max(q))
+    assert leads[0] > 0.7 and leads[1] < 0.1
+
+
+@pytest.mark.parametrize("kind", [TaughtSAC, TaughtTD3])
+def test_actor_critics_learn_from_teacher_rows_alone(registry, kind):
+    record_echo(registry, Echo(continuous=True), np.linspace([0], [10], 50, dtype=np.float32))
+    settings = {"learning_rate": 0.01, "batch_size": 64, "seed": 0, "policy_kwargs": {"net_arch": [32]}}
+    taught = {"teacher": "teacher", "registry": registry, "lesson_kwargs": {"share": 1}}
+    model = kind("MlpPolicy", Echo(continuous=True), learning_starts=0, gradient_steps=30, **settings, **taught).learn(
+        9
+    )
+    assert model.predict(np.ones(1), deterministic=True)[0][0] == pytest.approx(7, abs=0.7)
+
+
+@pytest.mark.parametrize(
+    ("lesson", "expected"), [({}, [30, 60, 90, 120]), ({"sync": "adaptive-paper:20"}, [])], ids=["default", "held"]
+)
+def test_the_target_follows_the_registrys_decisions(registry, lesson, expected):
+    settings = {"learning_starts": 0, "train_freq": 1, "target_update_interval": 30, **tiny()}
+    model = TaughtDQN("MlpPolicy", cartpoles(), registry=registry, lesson_kwargs=lesson, **settings)
+    seen = []
+    model.learn(124, lambda *_: seen.append(model.q_net_target.q_net[-1].bias.sum().item()) or True)
+    # CartPole's reward is constant, so the paper's rule never syncs.
+    assert [2 * (tick + 1) for tick in np.flatnonzero(np.diff(seen))] == expected
+    assert [event.step for event in model.lesson.history() if event.kind == "sync"] == expected
+
+
+@pytest.mark.parametrize("replay", ["local", "hosted"])
+def test_a_checkpoint_resumes_the_lesson_with_its_replay(registry, teacher, tmp_path, replay):
+    lesson = {"replay": replay, "min_episodes": 999}
+    first = TaughtDQN("MlpPolicy", before := cartpoles(), teacher="teacher", registry=registry, lesson_kwargs=lesson)
+    with pytest.warns(UserWarning, match="keeps its replay in the file"):
+        first.learn(160, CheckpointCallback(50, tmp_path, "model", save_replay_buffer=True))
+
+    second = TaughtDQN.load(tmp_path / "model_100_steps", after := cartpoles(), registry=registry)
+    first.learn(400, reset_num_timesteps=False)  # Loading alone fences nothing.
+    second.learn(40, reset_num_timesteps=False)
+    assert (second.lesson.id, second.lesson.steps) == (first.lesson.id, 140)
+    rows = assert_samples_exact(second, teacher.log, before.log[:100] + after.log)
+    assert rows.keys[~rows.is_teacher].min() < 100 < rows.keys.max()
+
+
+def test_a_saved_model_needs_no_registry_to_act_and_loads_as_a_plain_one(registry, address, teacher):
+    model = TaughtDQN("MlpPolicy", cartpoles(), teacher="teacher", registry=address, margin=0.3).learn(120)
+    model.save(file := io.BytesIO())
+    assert b"grpc" not in zipfile.ZipFile(file).read("data")
+    for kind in (DQN, TaughtDQN):
+        loaded = kind.load(file)
+        assert loaded.q_net(torch.ones(1, 4)).equal(model.q_net(torch.ones(1, 4)))
+    assert (loaded.margin, loaded.registry, loaded.lesson) == (0.3, address, None)
+
+    with pytest.raises(FailedPreconditionError, match="lanes: 2 there, 1 here"):
+        TaughtDQN.load(file, cartpoles(1)).learn(4)
+    assert TaughtDQN.load(file, cartpoles(1), resume=False).learn(4).lesson.steps == 4
+    model.save(bare := io.BytesIO(), exclude=["lesson"])
+    assert TaughtDQN.load(bare, cartpoles()).learn(8).lesson.steps == 8
+
+
+def test_a_plain_model_becomes_a_student(registry, teacher):
+    DQN("MlpPolicy", cartpoles(), **tiny()).save(file := io.BytesIO())
+    model = TaughtDQN.load(file, cartpoles(), teacher="teacher", registry=registry).learn(8)
+    assert model.replay_buffer.sample(10).is_teacher.sum() == 5
+
+
+def test_a_closed_model_goes_on_and_a_new_environment_is_checked(registry, teacher):
+    model = TaughtDQN("MlpPolicy", cartpoles(), teacher="teacher", registry=registry).learn(8)
+    model.close()
+    assert [(lesson.steps, lesson.open) for lesson in registry.lessons()] == [(8, False)]
+    assert model.learn(8).lesson.steps == 16
+    model.set_env(make_vec_env("CartPole-v1", 2, wrapper_class=lambda env: gym.wrappers.ClipReward(env, 0, 0.5)))
+    with pytest.raises(FailedPreconditionError, match=r"reward: raw there, clipped to 0\.\.0\.5 here"):
+        model.learn(8)
+
+
+def test_a_buffer_class_is_refused():
+    with pytest.raises(InvalidArgumentError, match="Leave out replay_buffer_class"):
+        TaughtDQN("MlpPolicy", "CartPole-v1", replay_buffer_class=HerReplayBuffer)
+
+
+def test_recording_over_several_calls_keeps_the_policys_weights(registry):
+    model = PPO("MlpPolicy", cartpoles(), n_steps=32, n_epochs=1, **tiny())
+    recording = RecordTeacher("ppo", registry, finish=False, snapshot_every=100)
+    model.learn(128, recording).learn(128, recording, reset_num_timesteps=False)
+    assert (registry.teacher("ppo").steps, registry.teacher("ppo").finished) == (256, False)
+    recording.finish()
+    last = registry.weights("ppo", len(registry.snapshots("ppo")) - 1)
+    assert np.array_equal(last["action_net.weight"], model.policy.action_net.weight.detach())
+    with pytest.raises(AlreadyExistsError):
+        model.learn(64, RecordTeacher("ppo", registry))
+
+
+def test_a_crash_leaves_the_recording_unfinished(registry):
+    with pytest.raises(ZeroDivisionError):
+        DQN("MlpPolicy", cartpoles(), learning_rate=lambda left: 1 / (left == 1)).learn(
+            200, RecordTeacher("x", registry)
+        )
+    assert not registry.teacher("x").finished
