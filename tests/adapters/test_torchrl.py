@@ -1,0 +1,167 @@
+from functools import partial
+
+import ale_py  # noqa: F401
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.monitor import Monitor
+from tensordict.nn import TensorDictModule
+from torchrl import envs
+from torchrl.checkpoint import Checkpoint
+from torchrl.collectors import Collector
+from torchrl.modules import MLP, QValueActor
+from torchrl.objectives import DQNLoss
+from torchrl.objectives.value import TD0Estimator
+from torchrl.trainers.algorithms import DQNTrainer
+
+from tests.counting import Counting, Player, Spy, assert_same, naive_row, record_ladder, stacked
+from zpdrl.adapters.torchrl import LessonBuffer, LessonUpdate
+from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
+
+
+def record(registry, env, steps):
+    spy = Spy(env, log := [])
+    with registry.recorder("teacher", spy) as recorder:
+        Player(spy).play(recorder, steps)
+    return log
+
+
+def collect(buffer, env, steps, per_batch, shape=lambda batch: batch):
+    for batch in Collector(env, None, frames_per_batch=per_batch, total_frames=steps):
+        buffer.extend(shape(batch))
+
+
+def assert_rows_exact(rows, teacher_log, student_log, gamma=0.99, n_step=1, key="observation"):
+    """TorchRL's own TD target, with a value of 100, shows the discount that a loss would use."""
+    estimator = TD0Estimator(gamma=gamma, value_network=None)
+    targets = estimator.value_estimate(rows, next_value=torch.full((len(rows), 1), 100.0))
+    assert rows["is_teacher"].sum() == len(rows) // 2
+    for row, index in enumerate(rows["index"].tolist()):
+        log, step = (teacher_log, -1 - index) if rows["is_teacher"][row] else (student_log, index)
+        obs, action, reward, next_obs, discount, _ = naive_row(log, step, gamma, n_step)
+        assert_same(rows[key].numpy(), row, obs)
+        assert_same(rows["next", key].numpy(), row, next_obs)
+        chosen = rows["action"][row]
+        assert np.array_equal(chosen.argmax() if chosen.ndim > np.ndim(action) else chosen, action)
+        assert targets[row].item() == pytest.approx(reward + 100 * discount, rel=1e-5)
+
+
+def as_a_trainer_does(batch):
+    batch["next", "truncated"][..., -1] = True
+    return batch.reshape(-1)
+
+
+@pytest.mark.parametrize(("n_step", "shape"), [(1, lambda batch: batch), (3, as_a_trainer_does)])
+def test_lanes_of_the_counting_environment(registry, n_step, shape):
+    teacher_log, logs, monitors = record(registry, stacked(Counting()), 60), [[], []], [None, None]
+
+    def lane(number):
+        logs[number].clear()
+        monitors[number] = Monitor(Counting([(1, 2, 5), (7, 3)][number], number))
+        return envs.GymWrapper(Spy(stacked(monitors[number]), logs[number], number))
+
+    env = envs.SerialEnv(2, [partial(lane, 0), partial(lane, 1)])
+    with LessonBuffer(registry, "teacher", env, batch_size=200, gamma=0.5, n_step=n_step, min_episodes=999) as buffer:
+        collect(buffer, env, 96, 8, shape)
+        student_log = [step for tick in zip(*logs, strict=True) for step in tick]
+        assert_rows_exact(buffer.sample(), teacher_log, student_log, 0.5, n_step)
+        assert len(buffer) == 96
+    assert buffer.lesson.score == np.mean([score for each in monitors for score in each.get_episode_rewards()])
+
+
+def test_real_atari_with_clipped_rewards_is_scored_by_the_game(registry):
+    def invaders():
+        game = gym.make("ALE/SpaceInvaders-v5", frameskip=1, max_episode_steps=900)
+        return Monitor(stacked(gym.wrappers.AtariPreprocessing(game)))
+
+    teacher_log = record(registry, gym.wrappers.ClipReward(invaders(), -1, 1), 240)
+    spy = Spy(monitor := invaders(), log := [])
+    transforms = envs.Compose(envs.RewardSum(), envs.SignTransform(in_keys=["reward"]))
+    env = envs.TransformedEnv(envs.GymWrapper(spy, categorical_action_encoding=True), transforms)
+    env.set_seed(0)
+    with LessonBuffer(registry, "teacher", env) as buffer:
+        collect(buffer, env, 480, 120)
+        assert_rows_exact(buffer.sample(200), teacher_log, [step._replace(reward=np.sign(step.reward)) for step in log])
+    assert buffer.lesson.score == np.mean(monitor.get_episode_rewards()) > sum(step.reward > 0 for step in log) > 0
+
+
+def test_continuous_actions_and_dict_observations_one_step_at_a_time(registry):
+    def pendulum():
+        env = gym.make("Pendulum-v1", max_episode_steps=5)
+        return gym.wrappers.TransformObservation(env, lambda obs: {"arm": obs}, spaces.Dict(arm=env.observation_space))
+
+    teacher_log = record(registry, pendulum(), 20)
+    env = envs.GymWrapper(Spy(pendulum(), log := []))
+    buffer = LessonBuffer(registry, "teacher", env)
+    for step in env.rollout(12, break_when_any_done=False):
+        buffer.add(step)
+    logs = ([s._replace(obs=s.obs["arm"], next_obs=s.next_obs["arm"]) for s in each] for each in (teacher_log, log))
+    assert_rows_exact(buffer.sample(40), *logs, key="arm")
+
+
+def dqn_trainer(registry, **options):
+    env = envs.TransformedEnv(envs.GymEnv("CartPole-v1"), envs.Compose(envs.RewardSum(), envs.StepCounter()))
+    actor = QValueActor(TensorDictModule(MLP(4, 2, num_cells=[8]), "observation", "action_value"), spec=env.action_spec)
+    loss = DQNLoss(actor, action_space=env.action_spec, delay_value=True)
+    buffer = LessonBuffer(registry, "teacher", env, batch_size=16, sync="fixed:60", prioritized=True)
+    return DQNTrainer(
+        collector=Collector(env, actor, frames_per_batch=20, total_frames=-1),
+        frame_skip=1,
+        optim_steps_per_batch=1,
+        loss_module=loss,
+        optimizer=torch.optim.Adam(loss.parameters()),
+        replay_buffer=buffer,
+        target_net_updater=LessonUpdate(loss, buffer),
+        progress_bar=False,
+        episode_reward_key="episode_reward",
+        checkpoint=Checkpoint(),
+        **options,
+    )
+
+
+@pytest.mark.filterwarnings("ignore:DQNTrainer is an experimental")
+def test_a_trainer_learns_syncs_prioritises_and_resumes(registry, tmp_path):
+    def synced(loss):
+        return (loss.value_network_params.data == loss.target_value_network_params.data).all()
+
+    record(registry, gym.make("CartPole-v1"), 100)
+    first = dqn_trainer(registry, total_frames=100, save_trainer_file=tmp_path / "checkpoint")
+    first.train()
+    assert not synced(first.loss_module)
+    assert first.replay_buffer.sample()["priority_weight"].std() > 0
+
+    second = dqn_trainer(registry, total_frames=120).load_from_file(tmp_path / "checkpoint")
+    second.train()
+    assert synced(second.loss_module)
+    assert (len(second.replay_buffer), len(registry.lessons())) == (120, 1)
+
+
+@pytest.mark.parametrize(
+    ("transform", "message"),
+    [
+        (lambda: envs.Compose(envs.SignTransform(in_keys=["reward"]), envs.RewardSum()), "lost the game's score"),
+        (lambda: envs.Compose(envs.RewardSum(), envs.RewardScaling(0, 2)), "reward: raw there, RewardScaling here"),
+        (lambda: envs.Compose(envs.RewardSum(), envs.RewardClipping(-1, 1)), "reward: raw there, clipped here"),
+        (lambda: envs.ObservationNorm(0.0, 2.0, in_keys=["observation"]), "normalise in the networks"),
+    ],
+)
+def test_transforms_that_lose_the_score_or_change_the_scale_are_refused(registry, transform, message):
+    record(registry, gym.make("CartPole-v1"), 60)
+    with pytest.raises(FailedPreconditionError, match=message):
+        LessonBuffer(registry, "teacher", envs.TransformedEnv(envs.GymEnv("CartPole-v1"), transform()))
+
+
+def test_wrong_arguments_say_what_to_pass(registry):
+    record_ladder(registry, "teacher", [1])
+    env = envs.GymWrapper(Counting())
+    with pytest.raises(InvalidArgumentError, match="GymWrapper"):
+        LessonBuffer(registry, "teacher", Counting())
+    with pytest.raises(InvalidArgumentError, match="Did you mean 'observation'"):
+        LessonBuffer(registry, "teacher", env, observation_keys=["observations"])
+    buffer = LessonBuffer(registry, "teacher", env)
+    with pytest.raises(InvalidArgumentError, match="batch_size"):
+        buffer.sample()
+    with pytest.raises(InvalidArgumentError, match="`lanes`"):
+        buffer.extend(env.rollout(4, break_when_any_done=False).reshape(2, 2))
