@@ -1,7 +1,7 @@
 """Reports on runs whose metrics are written out here, so that every figure can be checked by hand."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from html.parser import HTMLParser
 
 import pytest
@@ -11,6 +11,7 @@ from zpdrl.errors import AlreadyExistsError, NotFoundError
 from zpdrl.learner.runs import METRICS, SETTINGS
 from zpdrl.study.folder import Outcome, StudyFolder
 from zpdrl.study.report.page import write_report
+from zpdrl.study.report.results import read_results
 
 ODD = "=<script>$\\x$ & ../教師"
 ARMS = f"""
@@ -93,6 +94,12 @@ def test_wins_go_by_the_average_and_by_the_final_score(report):
 def test_a_run_that_never_reaches_the_level_counts_at_its_end(report):
     rows = read_csv(report, "whole-i-level")
     assert columns(rows, "level", "reached", "steps", "updates") == [("90", "2", "250", "25"), ("90", "1", "400", "40")]
+
+
+def test_a_lucky_first_episode_does_not_reach_the_level(tmp_path):
+    settings = plan_of(write_study(tmp_path, GRID + "[arms.a]")).cells[1].settings
+    write_run(tmp_path / "run", replace(settings, min_episodes=2), [100, 50, 95])
+    assert read_results(tmp_path / "run").runs[0].scores["training"].reached["step"] == 300
 
 
 def test_interquartile_means_are_of_scores_between_the_lowest_and_the_highest(report):

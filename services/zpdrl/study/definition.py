@@ -96,7 +96,8 @@ def _load(path: Path, extended_by: list[Path]) -> Layer:
         raise InvalidArgumentError(f"{path} is not UTF-8, which TOML requires. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise InvalidArgumentError(
-            f'{path} is not valid TOML: {error}. Put text, and names with spaces, in straight quotes: "ahead:5".'
+            f"{path} is not valid TOML: {error}. Text and names with spaces need straight quotes, and pasted "
+            "no-break spaces need retyping."
         ) from None
     _table(document, path.name, _KEYS)
     _anchor_strategies(document, path.parent)
@@ -197,7 +198,8 @@ def _table(value: object, where: str, known: Collection[str] | None = None) -> L
 
 def _list(value: object, kind: type, where: str, example: str) -> list[Any]:
     if not isinstance(value, list) or not value or any(type(item) is not kind for item in value):
-        raise InvalidArgumentError(f"{where} must be a list such as {example}. It is {value or 'missing'!r:.60}.")
+        found = "missing" if value is None else f"{value!r:.60}"
+        raise InvalidArgumentError(f"{where} must be a list such as {example}. It is {found}.")
     if repeated := [item for item in value if value.count(item) > 1]:
         raise InvalidArgumentError(f"{where} lists {repeated[0]!r} twice. Remove one.")
     return value

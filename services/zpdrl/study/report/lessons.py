@@ -1,6 +1,7 @@
 """Inside the runs: the teachers' ladders, who taught when, and when the target network was synced."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from matplotlib.lines import Line2D
@@ -48,7 +49,7 @@ def teaching(results: Results, env: str) -> Exhibit:
         spec = axes.get_subplotspec()
         if spec and spec.is_first_col():
             axes.set_ylabel("Training score")
-        if axes is grid[-1] or (spec and spec.is_last_col()):
+        if spec and spec.is_last_col():
             right = axes.twinx()
             right.spines["right"].set_visible(True)
             right.set(ylim=(0, 1), yticks=[0, 0.5, 1], ylabel="Teacher share")
@@ -69,7 +70,7 @@ def sync_marks(results: Results, env: str) -> Exhibit:
     if not shown:
         return Exhibit(name, title, "No run here has finished.")
     figure, grid = panels([f"{arm}, seed {run.settings.seed}" for arm, run in shown.items()], 2.1, columns=2)
-    marks = {"sync": {"color": GREEN, "marker": "o"}, "hold": {"color": RED, "marker": "x"}}
+    marks: dict[str, dict[str, Any]] = {"sync": {"color": GREEN, "marker": "o"}, "hold": {"color": RED, "marker": "x"}}
     rows = []
     for (arm, run), axes in zip(shown.items(), grid, strict=True):
         step, score = run.returns.values()
@@ -80,9 +81,9 @@ def sync_marks(results: Results, env: str) -> Exhibit:
         rows += [same | {"event": "episode", "step": x, "score": y} for x, y in zip(step, score, strict=True)]
         for event, style in marks.items():
             at = [check["step"] for check in run.checks if check["sync"] == (event == "sync")]
-            axes.plot(at, np.interp(at, step, score) if len(step) else np.zeros(len(at)), ls="", ms=4.5, **style)  # type: ignore[arg-type]
+            axes.plot(at, np.interp(at, step, score) if len(step) else np.zeros(len(at)), ls="", ms=4.5, **style)
             rows += [same | {"event": event, "step": x} for x in at]
-    keys = [(Line2D([], [], linestyle="", **style), event) for event, style in marks.items()]  # type: ignore[arg-type]
+    keys = [(Line2D([], [], linestyle="", **style), event) for event, style in marks.items()]
     add_legend(figure, [(returns, "episode return"), *keys])
     caption = (
         "One seed of each arm with an adaptive rule, or else of the first arm. A mark is a check of the rule. "

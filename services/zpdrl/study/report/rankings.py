@@ -67,6 +67,8 @@ def steps_to_level(results: Results, arms: Sequence[str], environments: Sequence
                 _draw_interval(axes, place, steps)
                 for cost in costs:
                     axes.plot(cost["step"], place, "k|" if cost["reached"] else "kx", markersize=6, clip_on=False)
+                tally = f"{row['reached']}/{len(costs)}"
+                axes.text(1.02, place, tally, color="0.35", va="center", transform=axes.get_yaxis_transform())
                 row |= dict(zip(("steps", "low", "high"), map(float, steps), strict=True))
                 row |= {key: fmean(cost[key] for cost in costs) for key in ("updates", "seconds")}
             rows.append(row)
@@ -75,7 +77,8 @@ def steps_to_level(results: Results, arms: Sequence[str], environments: Sequence
     add_legend(figure, [(Line2D([], [], color="k", marker=mark, linestyle=""), text) for mark, text in marks.items()])
     caption = (
         "The level is 80% of the way from the teacher's weakest snapshot to its best. A dot is the mean over seeds, "
-        "with its 95% interval. A run that never got there counts at its last step, which flatters its arm."
+        "with its 95% interval. A run that never got there counts at its last step, which flatters its arm. "
+        "On the right is how many did."
     )
     return Exhibit(name, title, caption, rows, figure)
 

@@ -1,11 +1,12 @@
 """What a report needs of each run. The rows are thinned as they are read, as a full study's would not fit in memory."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -136,36 +137,43 @@ def _reduce(run: Run, ladder: list[Row] | None) -> Result:
         "training": [row for row in run.progress if row["score"] is not None],
     }
     level = runs.teacher_level(ladder) if ladder else None
-    checks = [*({"step": row["step"], "sync": True} for row in run.syncs)]
-    checks += [{"step": row["step"], "sync": False} for row in run.holds]
-    checks.sort(key=lambda check: check["step"])
-    # The adaptive-sync paper looks at a stretch that starts a quarter of the way through.
-    first = max(0, min(len(checks) // 4, len(checks) - MOST_CHECKS))
-    shown = checks[first : first + MOST_CHECKS]
-    start = checks[first - 1]["step"] if first else 0
-    stop = shown[-1]["step"] if first + MOST_CHECKS < len(checks) else run.progress[-1]["step"]
-    episodes = [row for row in run.episodes if start <= row["step"] <= stop]
+    # As in a lesson, a lucky first episode is not a level reached.
+    counted = run.episodes[max(run.settings.min_episodes - 1, 0) :]
+    since = {"evaluation": 0, "training": counted[0]["step"] if counted else math.inf}
+    checks, episodes = _stretch(run)
     return Result(
         settings=run.settings,
         last=run.progress[-1],
-        scores={measure: _scores(scored, level) for measure, scored in rows.items() if scored},
+        scores={measure: _scores(scored, level, since[measure]) for measure, scored in rows.items() if scored},
         teaching=_columns(run.progress, ("step", "score", "teacher_score", "share")),
         syncs=len(run.syncs),
         holds=len(run.holds),
-        checks=shown,
+        checks=checks,
         returns=_columns(episodes, ("step", "score")),
     )
 
 
-def _scores(rows: list[Row], level: float | None) -> Scores:
+def _stretch(run: Run) -> tuple[list[Row], list[Row]]:
+    """The sync checks and episodes to show. The adaptive-sync paper's start a quarter of the way through."""
+    checks = [{"step": row["step"], "sync": True} for row in run.syncs]
+    checks += [{"step": row["step"], "sync": False} for row in run.holds]
+    checks.sort(key=lambda check: check["step"])
+    first = max(0, min(len(checks) // 4, len(checks) - MOST_CHECKS))
+    shown = checks[first : first + MOST_CHECKS]
+    start = checks[first - 1]["step"] if first else 0
+    stop = shown[-1]["step"] if first + MOST_CHECKS < len(checks) else run.progress[-1]["step"]
+    return shown, [row for row in run.episodes if start <= row["step"] <= stop]
+
+
+def _scores(rows: list[Row], level: float | None, since: float) -> Scores:
     return Scores(
         curve=_columns(rows, ("step", "updates", "seconds", "score")),
         average=float(np.mean([row["score"] for row in rows])),
         final=rows[-1]["score"],
-        reached=None if level is None else runs.first_to_reach(rows, level),
+        reached=None if level is None else runs.first_to_reach([row for row in rows if row["step"] >= since], level),
     )
 
 
-def _columns(rows: Sequence[dict[str, Any]], keys: Sequence[str]) -> Columns:
+def _columns(rows: Sequence[Row], keys: Sequence[str]) -> Columns:
     kept = np.linspace(0, len(rows) - 1, min(len(rows), MOST_POINTS)).round().astype(int)
     return {key: np.array([rows[index][key] for index in kept], float) for key in keys}
