@@ -34,7 +34,7 @@ def channel(address: str) -> grpc.Channel:
 
 
 def learner(address: str, kind: str, chunk: Chunk, deadline: float, pause: float) -> int:
-    """Returns the rows that it sampled. It speaks the protocol directly, so that 256 of them fit beside the registry."""
+    """Returns the rows that it sampled. It speaks the protocol directly, so that 256 fit beside the registry."""
     with channel(address) as connection:
         registry, teaching = (
             registry_pb2_grpc.TeacherRegistryStub(connection),

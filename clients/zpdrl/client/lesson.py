@@ -202,14 +202,19 @@ class Lesson:
             header[name], parts[name] = prefetcher.save()
         return state.dump("lesson", header, parts)
 
+    def pause(self) -> None:
+        """Sends the last steps. The lesson stops counting as open until its next report."""
+        self._check_open()
+        self._drop_prefetched()
+        self._feed.flush()
+        self._reporter.seal()
+        self._reporter.send()
+        self._rpc.call(pb.CloseLessonResponse, pb.CloseLessonRequest(lesson=self.id, epoch=self._reporter.epoch))
+
     def close(self) -> None:
         """Sends the last steps. The lesson stays in the registry, and can be resumed."""
         if not self._closed:
-            self._drop_prefetched()
-            self._feed.flush()
-            self._reporter.seal()
-            self._reporter.send()
-            self._rpc.call(pb.CloseLessonResponse, pb.CloseLessonRequest(lesson=self.id, epoch=self._reporter.epoch))
+            self.pause()
             self._closed = True
 
     def __enter__(self) -> Self:

@@ -7,7 +7,8 @@ import typer
 from zpdrl.cli.options import JsonOption, RegistryOption, connect
 from zpdrl.cli.printing import pairs, print_facts, print_json, print_table
 
-app = typer.Typer(help="List, show, finish and delete teachers.", no_args_is_help=True)
+app = typer.Typer(help="List, show, finish, import, export and delete teachers.", no_args_is_help=True)
+_LOST_SCORE = "the game's is lost, so it and its students are scored by the sum of their learning rewards"
 Name = Annotated[str, typer.Argument(help="The teacher's name or id.")]
 
 
@@ -50,6 +51,7 @@ def show(name: Name, registry: RegistryOption = None, as_json: JsonOption = Fals
             "id": teacher.id,
             "environment": teacher.env_id,
             "preprocessing": pairs(teacher.preprocessing),
+            "score": _LOST_SCORE if teacher.preprocessing.get("score") == "learning" else "the game's",
             "finished": teacher.finished,
             "steps": teacher.steps,
             "bytes a step": round(teacher.stored_bytes / max(teacher.steps, 1)),
