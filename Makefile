@@ -4,7 +4,7 @@ PROTOS := $(wildcard proto/zpdrl/v1/*.proto)
 SERVICES := proto/zpdrl/v1/registry.proto proto/zpdrl/v1/teaching.proto
 STUBS ?= proto
 
-.PHONY: install demo test lint stubs check-stubs check-install bench
+.PHONY: install demo test lint stubs check-stubs check-install chaos bench
 
 install: .venv/installed
 
@@ -39,3 +39,21 @@ stubs: .venv-protos/installed
 check-stubs:
 	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && $(MAKE) --silent stubs STUBS="$$fresh" && \
 		diff --recursive --exclude='*.proto' --exclude=__pycache__ --exclude=__init__.py "$$fresh/zpdrl" proto/zpdrl
+
+check-install: install
+	.ci/check-install --demo
+
+chaos: install
+	ZPDRL_TEST_KILLS=200 $(BIN)/pytest --capture=no tests/registry/test_outages.py -k random_moments
+	ZPDRL_TEST_KILLS=20 $(BIN)/pytest --capture=no tests/learner/test_eviction.py
+
+.venv-reverb/installed: benchmarks/reverb-requirements.txt
+	python3.11 -m venv .venv-reverb
+	.venv-reverb/bin/pip install --quiet --requirement $<
+	touch $@
+
+bench: install .venv-reverb/installed
+	$(BIN)/python benchmarks/hosted.py
+	$(BIN)/python benchmarks/training.py
+
+-include k8s/k8s.mk
