@@ -182,6 +182,10 @@ class Registry:
     def teacher(self, name: str) -> Recording:
         return Recording.of(self._recording(name))
 
+    def environment(self, name: str) -> Environment:
+        """A recording's game, spaces, preprocessing and lanes."""
+        return self._recording(name).environment
+
     def snapshots(self, name: str) -> list[Snapshot]:
         return self.teacher(name).snapshots
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from zpdrl.cli import learning, lessons, serving, store, studies, teachers
+from zpdrl.cli import datasets, learning, lessons, serving, store, studies, teachers
 from zpdrl.errors import ZpdrlError
 
 _LEARNER_MODULES = ("torch", "ale_py", "matplotlib", "tensorboard")
@@ -20,6 +20,8 @@ app.command()(studies.study)
 app.command()(studies.report)
 app.command()(teachers.select)
 app.command()(serving.serve)
+teachers.app.command("import")(datasets.import_dataset)
+teachers.app.command("export")(datasets.export_dataset)
 app.add_typer(teachers.app, name="teachers")
 app.add_typer(lessons.app, name="lessons")
 app.add_typer(store.app, name="store")

@@ -1,0 +1,112 @@
+"""Time and peak memory of `zpdrl teachers export` and `import`, at two sizes.
+
+    python benchmarks/datasets.py [--data vectors pong] [--steps 25000 250000] [--formats npz minari dqn-replay]
+
+"vectors" has HalfCheetah's shapes, random values and 1,000-step episodes. "pong" repeats two games of a random policy,
+as 4 x 84 x 84 stacks. Each figure is one whole command, start-up included, against a registry that is running.
+Imports read the export without its notes, as they would a dataset from elsewhere.
+"""
+
+import argparse
+import itertools
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import zipfile
+from collections.abc import Iterator
+from multiprocessing import get_context
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from zpdrl.client import connect
+
+
+def vectors() -> tuple[Any, Iterator[tuple[Any, ...]]]:
+    env = SimpleNamespace(observation_space=gym.spaces.Box(-9, 9, (17,)), action_space=gym.spaces.Box(-1, 1, (6,)))
+    rng = np.random.default_rng(0)
+
+    def steps() -> Iterator[tuple[Any, ...]]:
+        while True:
+            obs, actions, rewards = rng.normal(size=(1001, 17)), rng.uniform(-1, 1, (1000, 6)), rng.normal(size=1000)
+            for i in range(1000):
+                yield obs[i], actions[i], rewards[i], obs[i + 1], False, i == 999
+
+    return env, steps()
+
+
+def pong() -> tuple[Any, Iterator[tuple[Any, ...]]]:
+    game = gym.make("ale_py:ALE/Pong-v5", frameskip=1)
+    env = gym.wrappers.FrameStackObservation(gym.wrappers.AtariPreprocessing(game), 4, padding_type="zero")
+    env.action_space.seed(0)
+    steps = []
+    for seed in range(2):
+        obs, over = env.reset(seed=seed)[0], False
+        while not over:
+            action = env.action_space.sample()
+            next_obs, reward, over, truncated, _ = env.step(action)
+            steps.append((obs, action, reward, next_obs, over, truncated))
+            obs = next_obs
+    return env, itertools.cycle(steps)
+
+
+DATA = {"vectors": vectors, "pong": pong}
+
+
+def record(registry: Path, data: str, count: int) -> None:
+    env, steps = DATA[data]()
+    with connect(registry) as connection, connection.recorder("teacher", env, snapshot_every=count // 10) as recorder:
+        for step in itertools.islice(steps, count):
+            recorder.observe(*step)
+
+
+def remove_notes(path: Path) -> None:
+    if path.is_dir():
+        (path / "zpdrl.npz").unlink()
+        return
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.filelist = [entry for entry in archive.filelist if not entry.filename.startswith("zpdrl/")]
+        archive.comment = b""  # Makes it write its table of contents again.
+
+
+def measure(registry: Path, *arguments: object) -> str:
+    command = [sys.executable, "-m", "zpdrl.cli", "teachers", *map(str, arguments), "--registry", str(registry)]
+    started = time.perf_counter()
+    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+    if status:
+        sys.exit(f"This failed: {' '.join(command)}")
+    return f"{time.perf_counter() - started:.1f} s, {usage.ru_maxrss * 1024 / 1e6:.0f} MB"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--data", nargs="+", choices=DATA, default=list(DATA))
+    parser.add_argument("--steps", nargs="+", type=int, default=[25_000, 250_000])
+    parser.add_argument("--formats", nargs="+", default=["npz", "minari", "dqn-replay"])
+    arguments = parser.parse_args()
+    print("| Data | Steps | Format | Export | Import | Import by return |\n|---|---|---|---|---|---|")
+    for data, count in itertools.product(arguments.data, arguments.steps):
+        with tempfile.TemporaryDirectory() as scratch, connect(registry := Path(scratch, "registry")):
+            # In another process, because a child's peak memory starts from its parent's.
+            with get_context("spawn").Pool(1) as pool:
+                pool.apply(record, (registry, data, count))
+            for name in arguments.formats:
+                if (data, name) == ("vectors", "dqn-replay"):
+                    continue
+                path = Path(scratch, "out", name)
+                figures = [measure(registry, "export", "teacher", path, "--format", name)]
+                remove_notes(path)
+                figures.append(measure(registry, "import", path, "--name", name))
+                figures.append(measure(registry, "import", path, "--name", f"{name}-sorted", "--by-return"))
+                print(f"| {data} | {count:,} | {name} | {' | '.join(figures)} |", flush=True)
+                shutil.rmtree(path.parent)
+
+
+if __name__ == "__main__":
+    main()

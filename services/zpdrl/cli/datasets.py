@@ -1,0 +1,102 @@
+"""`zpdrl teachers import` and `export`."""
+
+import signal
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from zpdrl.cli.options import RegistryOption, connect
+from zpdrl.cli.teachers import Name
+from zpdrl.errors import InvalidArgumentError
+
+
+def import_dataset(
+    source: Annotated[
+        str, typer.Argument(help="An .npz file, a Minari dataset's folder or id, or DQN Replay files' folder.")
+    ],
+    name: Annotated[str, typer.Option(help="The new teacher's name.")],
+    env: Annotated[str | None, typer.Option(metavar="ID", help="Supplies the game, spaces and time limit.")] = None,
+    by_return: Annotated[bool, typer.Option("--by-return", help="Sort episodes from worst to best.")] = False,
+    snapshot_every: Annotated[
+        int | None, typer.Option(min=1, help="Steps per snapshot; by default 1/24 of all.")
+    ] = None,
+    preprocessing: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="What the data went through, such as reward=clipped; may be repeated."),
+    ] = None,
+    time_limit: Annotated[
+        int | None, typer.Option(min=0, help="Steps per episode, for an .npz with no timeouts or next_observations.")
+    ] = None,
+    registry: RegistryOption = None,
+) -> None:
+    """Make a teacher of a dataset."""
+    from zpdrl.adapters.data import import_teacher
+
+    declared = [pair.partition("=") for pair in preprocessing or []]
+    if not all(value for _, _, value in declared):
+        raise InvalidArgumentError("--preprocessing takes KEY=VALUE, as in reward=clipped.")
+    with connect(registry) as connection, warnings.catch_warnings(record=True) as remarks, _progress_bar() as show:
+        teacher = import_teacher(
+            connection,
+            source,
+            name,
+            env=env,
+            by_return=by_return,
+            snapshot_every=snapshot_every,
+            preprocessing={key: value for key, _, value in declared},
+            time_limit=time_limit,
+            progress=show,
+        )
+    for remark in remarks:
+        print(f"Warning: {remark.message}", file=sys.stderr)
+    scores = [snapshot.score for snapshot in teacher.snapshots]
+    print(
+        f"{teacher.name} is a teacher, with {teacher.steps:,} steps in {len(scores)} snapshots "
+        f"that score from {min(scores):,.6g} to {max(scores):,.6g}."
+    )
+    if teacher.preprocessing.get("score") == "learning":
+        print("The game's score is lost, so it and its students are scored by the sum of their learning rewards.")
+
+
+def export_dataset(
+    name: Name,
+    target: Annotated[Path, typer.Argument(help="The .npz file, or the dataset's folder, to create.")],
+    format_: Annotated[str | None, typer.Option("--format", help="npz, minari or dqn-replay.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a file, or an earlier export.")] = False,
+    registry: RegistryOption = None,
+) -> None:
+    """Write a teacher as a dataset. Importing it gives the same teacher."""
+    from zpdrl.adapters.data import export_teacher
+
+    with connect(registry) as connection, _progress_bar() as show:
+        teacher = export_teacher(connection, name, target, format=format_, overwrite=overwrite, progress=show)
+    print(f"Wrote {teacher.steps:,} steps and {len(teacher.snapshots)} snapshots to {target}.")
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+    """A live bar on a terminal. Meanwhile SIGTERM unwinds as Ctrl-C does, so that half-done work is removed."""
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+    console = Console(stderr=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+            task = bar.add_task("Opening", total=None)
+
+            def show(stage: str, done: int, total: int) -> None:
+                if done:
+                    bar.update(task, completed=done, total=total)
+                else:
+                    bar.reset(task, description=stage, total=total)
+
+            yield show
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
