@@ -101,6 +101,14 @@ def test_continuous_actions_and_dict_observations_one_step_at_a_time(registry):
     assert_rows_exact(buffer.sample(40), *logs, key="arm")
 
 
+def test_one_hot_observations_are_stored_as_gymnasiums_indices(registry):
+    log = record(registry, gym.make("FrozenLake-v1"), 100)
+    buffer = LessonBuffer(registry, "teacher", env := envs.GymEnv("FrozenLake-v1"), share=1)
+    collect(buffer, env, 10, 10)
+    rows = buffer.sample(20)
+    assert rows["observation"].tolist() == np.eye(16)[[log[-1 - index].obs for index in rows["index"]]].tolist()
+
+
 def dqn_trainer(registry, **options):
     env = envs.TransformedEnv(envs.GymEnv("CartPole-v1"), envs.Compose(envs.RewardSum(), envs.StepCounter()))
     actor = QValueActor(TensorDictModule(MLP(4, 2, num_cells=[8]), "observation", "action_value"), spec=env.action_spec)

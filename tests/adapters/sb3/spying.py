@@ -78,6 +78,6 @@ def assert_samples_exact(model, teacher_log, student_log, see=unchanged, pay=unc
 
 def assert_scores_equal_monitors(registry, teacher_spy, model, student_spy):
     assert [episode.score for episode in registry.episodes(model.teacher)] == teacher_spy.scores != []
-    lesson = model.lesson.id
-    model.close()
-    assert registry.lesson_summary(lesson).score == pytest.approx(np.mean(student_spy.scores[-100:]), rel=1e-12)
+    assert registry.lesson_summary(model.lesson.id).score == pytest.approx(
+        np.mean(student_spy.scores[-100:]), rel=1e-12
+    )

@@ -121,8 +121,8 @@ def test_a_plain_model_becomes_a_student(registry, teacher):
 
 def test_a_closed_model_goes_on_and_a_new_environment_is_checked(registry, teacher):
     model = TaughtDQN("MlpPolicy", cartpoles(), teacher="teacher", registry=registry).learn(8)
-    model.close()
     assert [(lesson.steps, lesson.open) for lesson in registry.lessons()] == [(8, False)]
+    model.close()
     assert model.learn(8).lesson.steps == 16
     model.set_env(make_vec_env("CartPole-v1", 2, wrapper_class=lambda env: gym.wrappers.ClipReward(env, 0, 0.5)))
     with pytest.raises(FailedPreconditionError, match=r"reward: raw there, clipped to 0\.\.0\.5 here"):

@@ -1,7 +1,8 @@
 """The `registry` argument of the adapters."""
 
 import os
-from contextlib import ExitStack
+import weakref
+from collections.abc import Callable
 
 from zpdrl.client import Registry, connect
 
@@ -9,6 +10,9 @@ from zpdrl.client import Registry, connect
 RegistryArgument = Registry | str | os.PathLike[str] | None
 
 
-def borrow_or_connect(registry: RegistryArgument, cleanup: ExitStack) -> Registry:
-    """A connection that `cleanup` closes, unless it is the caller's own."""
-    return registry if isinstance(registry, Registry) else cleanup.enter_context(connect(registry))
+def borrow_or_connect(registry: RegistryArgument, owner: object) -> tuple[Registry, Callable[[], object]]:
+    """A connection, and a function that lets it go. Scripts close nothing, so that also runs when `owner` is gone."""
+    if isinstance(registry, Registry):
+        return registry, lambda: None
+    connection = connect(registry)
+    return connection, weakref.finalize(owner, connection.close)

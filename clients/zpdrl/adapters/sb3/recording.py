@@ -1,7 +1,6 @@
 """Records any Stable-Baselines3 agent as a teacher."""
 
 import math
-from contextlib import ExitStack
 from typing import Any
 
 from zpdrl.adapters.sb3.connection import RegistryArgument, borrow_or_connect
@@ -24,14 +23,13 @@ class RecordTeacher(Watcher):
         super().__init__()
         self.recorder: Recorder | None = None
         self._name, self._registry, self._finishes, self._options = name, registry, finish, options
-        self._cleanup = ExitStack()
 
     def finish(self) -> None:
         """Makes the recording a teacher."""
         if not self.recorder:
             raise FailedPreconditionError(f"Nothing is recorded as {self._name!r}. Pass this callback to learn().")
-        with self._cleanup:
-            self.recorder.finish()
+        self.recorder.finish()
+        self._release()
         self.recorder = None
 
     def _open(self) -> Recorder:
@@ -41,10 +39,8 @@ class RecordTeacher(Watcher):
                 "weights": lambda: self.model.policy.state_dict(),
                 "settings": {"agent": f"Stable-Baselines3 {type(self.model).__name__}"},
             }
-            with ExitStack() as cleanup:
-                registry = borrow_or_connect(self._registry, cleanup)
-                self.recorder = registry.recorder(self._name, outline(self.training_env), **defaults | self._options)
-                self._cleanup = cleanup.pop_all()
+            registry, self._release = borrow_or_connect(self._registry, self)
+            self.recorder = registry.recorder(self._name, outline(self.training_env), **defaults | self._options)
         return self.recorder
 
     def _on_training_end(self) -> None:

@@ -4,7 +4,7 @@ import io
 import warnings
 import zipfile
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Self
 
@@ -46,7 +46,6 @@ class Student(OffPolicyAlgorithm):
         self.teacher, self.registry, self.lesson_kwargs = teacher, registry, dict(lesson_kwargs or {})
         self.lesson: Lesson | None = None
         self._lesson_state: dict[str, bytes] = {}
-        self._cleanup = ExitStack()
         super().__init__(*args, **kwargs)
 
     def save(self, path: File, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
@@ -72,11 +71,12 @@ class Student(OffPolicyAlgorithm):
         return model
 
     def close(self) -> None:
-        """Closes the lesson and the connection. A later `learn` or `save` goes on from here."""
-        with self._cleanup:
-            if self.lesson:
-                self._lesson_state = self.lesson.state_dict()
-                self.lesson = self.replay_buffer = None
+        """Frees the teacher's rows and the connection. A later `learn` or `save` goes on from here."""
+        if self.lesson:
+            self._lesson_state = self.lesson.state_dict()
+            self.lesson.close()
+            self._release()
+            self.lesson = self.replay_buffer = None
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         super().set_env(env, force_reset)
@@ -103,12 +103,10 @@ class Student(OffPolicyAlgorithm):
     def _open_lesson(self) -> Lesson:
         assert self.env
         if not self.lesson:
-            with ExitStack() as cleanup:
-                registry = borrow_or_connect(self.registry, cleanup)
-                options = self._lesson_settings() | self.lesson_kwargs
-                lesson = registry.lesson(self.teacher, outline(self.env), resume=self._lesson_state or None, **options)
-                self.lesson, self._lesson_state = cleanup.enter_context(lesson), {}
-                self._cleanup = cleanup.pop_all()
+            registry, self._release = borrow_or_connect(self.registry, self)
+            options = self._lesson_settings() | self.lesson_kwargs
+            self.lesson = registry.lesson(self.teacher, outline(self.env), resume=self._lesson_state or None, **options)
+            self._lesson_state = {}
         self.replay_buffer = LessonBuffer(self.lesson, self)
         return self.lesson
 
@@ -131,7 +129,7 @@ class Student(OffPolicyAlgorithm):
 
     def _excluded_save_params(self) -> list[str]:
         connection = ["registry"] if isinstance(self.registry, Registry) else []
-        return [*super()._excluded_save_params(), *connection, "lesson", "_lesson_state", "_cleanup"]
+        return [*super()._excluded_save_params(), *connection, "lesson", "_lesson_state", "_release"]
 
 
 class _ShowLesson(Watcher):
@@ -139,6 +137,10 @@ class _ShowLesson(Watcher):
 
     def _open(self) -> Lesson:
         return self.model._open_lesson()
+
+    def _on_training_end(self) -> None:
+        assert self.model.lesson
+        self.model.lesson.pause()
 
 
 def _opened(path: File, mode: str) -> Any:

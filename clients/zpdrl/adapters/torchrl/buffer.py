@@ -10,7 +10,7 @@ import torch
 from gymnasium import spaces
 from tensordict import TensorDict, TensorDictBase
 
-from zpdrl.adapters.torchrl.environments import schema
+from zpdrl.adapters.torchrl.environments import from_stored, schema, to_stored
 from zpdrl.client import Lesson, Registry
 from zpdrl.errors import InvalidArgumentError
 
@@ -66,13 +66,13 @@ class LessonBuffer:
                 "them, and give LessonBuffer the number of environments that it runs as `lanes`."
             )
         steps = steps.reshape(lanes, -1).cpu()
-        after, one_hot = steps["next"], self._schema.one_hot
+        after = steps["next"]
         obs, next_obs = self._observations(steps), self._observations(after)
-        action = _arrays(steps["action"] if one_hot is None else one_hot.to_categorical(steps["action"]))
-        reward, done, terminated = (_arrays(after[key]) for key in ("reward", "done", "terminated"))
+        action = to_stored(steps["action"], self._schema.action)
+        reward, done, terminated = (after[key].numpy() for key in ("reward", "done", "terminated"))
         # Not "truncated", which trainers set at the end of every batch while the episode goes on.
         columns = (obs, action, reward, next_obs, terminated, done & ~terminated)
-        scores = _arrays(after[score_key]) if score_key else None
+        scores = after[score_key].numpy() if score_key else None
         for tick in range(steps.shape[1]):
             info = None if scores is None else {"episode": {"r": scores[:, tick]}, "_episode": done[:, tick].ravel()}
             seen, chosen, paid, result, ended, cut_short = (_at(column, tick) for column in columns)
@@ -87,11 +87,11 @@ class LessonBuffer:
         size = batch_size or self.batch_size
         if size is None:
             raise InvalidArgumentError("The batch size is not set. Pass batch_size to LessonBuffer or to sample().")
-        batch, one_hot = self.lesson.sample(size, self.beta), self._schema.one_hot
+        batch = self.lesson.sample(size, self.beta)
         ended = (batch.discount == 0)[:, None]
         rows = {
             **self._keyed(batch.obs),
-            "action": batch.action if one_hot is None else one_hot.encode(torch.from_numpy(batch.action)),
+            "action": from_stored(batch.action, self._schema.action),
             "next": {
                 **self._keyed(batch.next_obs),
                 "reward": batch.reward[:, None],
@@ -116,8 +116,8 @@ class LessonBuffer:
     def update_tensordict_priority(self, rows: TensorDictBase) -> None:
         """Takes priorities from the "td_error" that a loss wrote into sampled rows, if the buffer is `prioritized`."""
         if self._prioritized:
-            errors = _arrays(rows["td_error"]).reshape(len(rows), -1)
-            self.lesson.update_priorities(_arrays(rows["index"]), errors.max(1))
+            errors = rows["td_error"].numpy(force=True).reshape(len(rows), -1)
+            self.lesson.update_priorities(rows["index"].numpy(force=True), errors.max(1))
 
     def state_dict(self) -> dict[str, torch.Tensor]:
         """The lesson with its replay, as byte tensors, which every checkpoint format takes."""
@@ -127,7 +127,7 @@ class LessonBuffer:
         """Resumes the saved lesson. The one that this buffer opened is deleted if it is still empty."""
         replaced = self.lesson
         replaced.close()
-        self.lesson = self._open(resume={name: _arrays(part).tobytes() for name, part in state.items()})
+        self.lesson = self._open(resume={name: part.numpy(force=True).tobytes() for name, part in state.items()})
         if replaced.id != self.lesson.id and not replaced.steps:
             self._registry.delete_lesson(replaced.id)
 
@@ -141,17 +141,13 @@ class LessonBuffer:
         self.lesson.__exit__(kind)
 
     def _observations(self, steps: TensorDictBase) -> Any:
-        parts = {key: _arrays(steps[key]) for key in self._schema.observation_keys}
+        parts = {key: to_stored(steps[key], spec) for key, spec in self._schema.observations.items()}
         return parts if isinstance(self._schema.outline.observation_space, spaces.Dict) else parts.popitem()[1]
 
     def _keyed(self, obs: Any) -> dict[str, Any]:
-        return obs if isinstance(obs, dict) else {self._schema.observation_keys[0]: obs}
-
-
-def _arrays(value: Any) -> Any:
-    if isinstance(value, TensorDictBase):
-        return {key: _arrays(part) for key, part in value.items()}
-    return value.numpy(force=True)
+        specs = self._schema.observations
+        parts = obs if isinstance(obs, dict) else dict.fromkeys(specs, obs)
+        return {key: from_stored(parts[key], spec) for key, spec in specs.items()}
 
 
 def _at(column: Any, tick: int) -> Any:

@@ -1,7 +1,5 @@
 """Describes a TorchRL environment by its specs, its transforms and the Gymnasium wrappers below them."""
 
-# mypy: disable-error-code="import-untyped"
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -36,10 +34,10 @@ class Schema:
     """An environment's outline, and where its TensorDicts keep each part of a step."""
 
     outline: Outline
-    observation_keys: list[str]
+    # One lane's specs: the stored observations' by key, and the action's.
+    observations: dict[str, Any]
+    action: Any
     score_key: Any
-    # One lane's, if actions are one-hot. They are stored as indices, as Gymnasium has them.
-    one_hot: Any
 
 
 def schema(env: Any, observation_keys: Sequence[str] | None, lanes: int | None) -> Schema:
@@ -58,8 +56,24 @@ def schema(env: Any, observation_keys: Sequence[str] | None, lanes: int | None) 
     parts = {key: _space(observations[key]) for key in keys}
     space = spaces.Dict(parts) if lane.is_dict or len(keys) > 1 else parts[keys[0]]
     outline = Outline(lane.findings, space, _space(action), lanes or math.prod(env.batch_size), "Disabled")
-    one_hot = action if isinstance(action, data.OneHot) else None
-    return Schema(outline, keys, lane.score_key, one_hot)
+    return Schema(outline, {key: observations[key] for key in keys}, action, lane.score_key)
+
+
+def to_stored(value: Any, spec: Any) -> Any:
+    """Tensors as arrays. One-hot values become indices, as Gymnasium has them."""
+    if isinstance(spec, data.Composite):
+        return {key: to_stored(value[key], part) for key, part in spec.items()}
+    return (spec.to_categorical(value) if isinstance(spec, data.OneHot) else value).numpy(force=True)
+
+
+def from_stored(value: Any, spec: Any) -> Any:
+    """The inverse of `to_stored`."""
+    if isinstance(spec, data.Composite):
+        return {key: from_stored(value[key], part) for key, part in spec.items()}
+    tensor = torch.from_numpy(value)
+    if isinstance(spec, data.OneHot):
+        return spec.to_categorical_spec().to_one_hot(tensor).to(spec.dtype)
+    return tensor
 
 
 def _survey(env: Any) -> _Lane:

@@ -1,7 +1,5 @@
 """A lesson's sync decisions, as a TorchRL target updater."""
 
-# mypy: disable-error-code="import-untyped"
-
 from typing import Any
 
 from torch import Tensor
