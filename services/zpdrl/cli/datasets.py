@@ -16,9 +16,7 @@ from zpdrl.errors import InvalidArgumentError
 
 
 def import_dataset(
-    source: Annotated[
-        str, typer.Argument(help="An .npz file, a Minari dataset's folder or id, or DQN Replay files' folder.")
-    ],
+    source: Annotated[str, typer.Argument(help="An .npz file, a Minari folder or id, or a DQN Replay folder.")],
     name: Annotated[str, typer.Option(help="The new teacher's name.")],
     env: Annotated[str | None, typer.Option(metavar="ID", help="Supplies the game, spaces and time limit.")] = None,
     by_return: Annotated[bool, typer.Option("--by-return", help="Sort episodes from worst to best.")] = False,
@@ -53,7 +51,7 @@ def import_dataset(
             progress=show,
         )
     for remark in remarks:
-        print(f"Warning: {remark.message}", file=sys.stderr)
+        typer.echo(f"Warning: {remark.message}", err=True)
     scores = [snapshot.score for snapshot in teacher.snapshots]
     print(
         f"{teacher.name} is a teacher, with {teacher.steps:,} steps in {len(scores)} snapshots "

@@ -58,6 +58,14 @@ def test_arrays_that_do_not_fit_the_environment(refused, tmp_path):
     np.savez(tmp_path / "demos.npz", **GOOD | {"actions": GOOD["actions"] * 3})
     refused(tmp_path / "demos.npz", "action 3 is outside the action space", env="MountainCar-v0")
     refused(tmp_path / "demos.npz", r"shape \(2,\), but the environment's is \(4,\)", env="CartPole-v1")
+    refused(tmp_path / "demos.npz", r"the environment's is \(210, 160, 3\)", env="ALE/Pong-v5")
+
+
+@pytest.mark.parametrize("declared", [{"rewards": "clipped"}, {"life_terminal": "yes"}, {"sticky_actions": "25%"}])
+def test_preprocessing_that_no_student_would_match(registry, tmp_path, declared):
+    np.savez(tmp_path / "demos.npz", **GOOD)
+    with pytest.raises(InvalidArgumentError, match=f"preprocessing '?{next(iter(declared))}"):
+        import_teacher(registry, tmp_path / "demos.npz", "demos", preprocessing=declared)
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])

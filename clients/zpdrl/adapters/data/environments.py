@@ -1,5 +1,6 @@
 """Settles an imported teacher's environment, from what its files say and what the caller adds."""
 
+import re
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass
@@ -15,7 +16,13 @@ from zpdrl.experience.layout import Layout, require_agreement
 from zpdrl.v1.experience_pb2 import Environment
 
 _GAMES_OWN = {"reward": "raw", "life_terminal": "false"}
-_PREPROCESSING = ("reward", "life_terminal", "frame_skip", "sticky_actions", "score")
+# A lesson compares these as text, so each value has one spelling. The second entry is an example.
+_PREPROCESSING = {
+    "reward": (r".+", "clipped"),
+    "life_terminal": (r"true|false", "true"),
+    "frame_skip": (r"[1-9]\d*", "4"),
+    "sticky_actions": (r"0|0\.\d*[1-9]", "0.25"),
+}
 
 
 @dataclass(frozen=True)
@@ -62,8 +69,6 @@ def _describe(env: Any, is_bare: bool) -> NamedEnvironment:
 
 def settle(found: Environment, named: NamedEnvironment | None, declared: Mapping[str, object]) -> Environment:
     """Spaces are the named environment's. Preprocessing is as declared, else as found, else that environment's."""
-    if unknown := [key for key in declared if key not in _PREPROCESSING]:
-        raise InvalidArgumentError(f"There is no preprocessing {unknown[0]!r}. Use {', '.join(_PREPROCESSING)}.")
     known, game = dict(_GAMES_OWN), found
     if named:
         game = named.environment
@@ -72,13 +77,22 @@ def settle(found: Environment, named: NamedEnvironment | None, declared: Mapping
         if not named.is_bare:
             known |= game.preprocessing
     observation = game.observation
-    if named and named.is_bare and named.is_atari and found.observation:
-        observation = found.observation  # Data is seldom the emulator's own screen.
-    known |= dict(found.preprocessing) | {key: str(value).lower() for key, value in declared.items()}
+    if named and named.is_bare and named.is_atari and any(len(field.shape) > 1 for field in found.observation):
+        observation = found.observation  # Frames are seldom the emulator's own screen.
+    known |= dict(found.preprocessing) | {key: _spelt(key, value) for key, value in declared.items()}
     known.setdefault("score", "game" if _GAMES_OWN.items() <= known.items() else "learning")
     return Environment(
         id=game.id, game=game.game, observation=observation, action=game.action, preprocessing=known, lanes=1
     )
+
+
+def _spelt(key: str, value: object) -> str:
+    if key not in _PREPROCESSING:
+        raise InvalidArgumentError(f"There is no preprocessing {key!r}. Use {', '.join(_PREPROCESSING)}.")
+    text, (pattern, example) = str(value).lower().removesuffix(".0"), _PREPROCESSING[key]
+    if not re.fullmatch(pattern, text):
+        raise InvalidArgumentError(f"The preprocessing {key} is {value!r}. Write it as in {key}={example}.")
+    return text
 
 
 def confirm(exported: Environment, named: NamedEnvironment | None, declared: Mapping[str, object]) -> Environment:
