@@ -71,8 +71,13 @@ def test_the_folder_tells_the_whole_story(run, registry):
 def test_saved_weights_play_as_they_did(run, registry):
     folder = run(echo(record="echo", snapshot_every=100, eval_every=0)).folder
     assert evaluate_run(folder, {"eval_episodes": 20}) == [LENGTH] * 20
-    assert evaluate_snapshot(registry, "echo", None, {})[1] == [LENGTH] * 10
-    assert fmean(evaluate_snapshot(registry, "echo", 0, {})[1]) < 4
+    trusted = {"env": echo()["env"]}
+    with pytest.raises(FailedPreconditionError, match="imports a module"):
+        evaluate_snapshot(registry, "echo", None, {})
+    with pytest.raises(FailedPreconditionError, match="don't fit"):
+        evaluate_run(folder, {"hidden": 7})
+    assert evaluate_snapshot(registry, "echo", None, trusted)[1] == [LENGTH] * 10
+    assert fmean(evaluate_snapshot(registry, "echo", 0, trusted)[1]) < 4
     assert len(evaluate_run(folder, {"eval_episodes": 1, "eval_steps": 48})) == 10
 
 

@@ -59,7 +59,7 @@ def train(
     from zpdrl.learner.settings import Settings, resolve
 
     given = {key: value for key, value in flags.items() if key in Settings.__annotations__ and value is not None}
-    given |= _pairs(set_)
+    given |= parse_assignments(set_)
     if resume and out and not env:
         given = asdict(runs.read_settings(out)) | given
     settings = resolve(given)
@@ -97,7 +97,7 @@ def evaluate(
     """Play games with a run's latest weights, or with those of a teacher's snapshot."""
     from zpdrl.learner import evaluation, runs
 
-    overrides: dict[str, object] = {"eval_episodes": episodes, "seed": seed, **_pairs(set_)}
+    overrides: dict[str, object] = {"eval_episodes": episodes, "seed": seed, **parse_assignments(set_)}
     if epsilon is not None:
         overrides["eval_epsilon"] = epsilon
     if snapshot is None and ("/" in source or (Path(source) / runs.SETTINGS).exists()):
@@ -120,7 +120,7 @@ def demo(
     out: Annotated[Path | None, typer.Option(help="Folder for the runs and the plot; by default under runs/.")] = None,
     registry: RegistryOption = None,
 ) -> None:
-    """Train a teacher on Acrobot, then race a taught student against an untaught one. Takes about a minute."""
+    """Train a teacher on Acrobot, then race a taught student against an untaught one. Takes under a minute."""
     from zpdrl.learner.demo import run_demo
     from zpdrl.learner.folders import unused
 
@@ -138,7 +138,7 @@ def demo(
     typer.echo(f"The plot is in {result.plot}.")
 
 
-def _pairs(assignments: list[str] | None) -> dict[str, object]:
+def parse_assignments(assignments: list[str] | None) -> dict[str, object]:
     pairs: dict[str, object] = {}
     for assignment in assignments or []:
         key, equals, value = assignment.partition("=")
@@ -146,6 +146,9 @@ def _pairs(assignments: list[str] | None) -> dict[str, object]:
             raise InvalidArgumentError(f"--set takes KEY=VALUE, as in learning_rate=1e-3, not {assignment!r}.")
         pairs[key.strip()] = value.strip()
     return pairs
+
+
+_pairs = parse_assignments
 
 
 def _score(score: float | None) -> str:

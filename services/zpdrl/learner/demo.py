@@ -10,15 +10,16 @@ from matplotlib.figure import Figure
 
 from zpdrl.client import Registry
 from zpdrl.learner.presets import STUDENT_L2
-from zpdrl.learner.runs import Row, Run, first_to_reach, teacher_level
+from zpdrl.learner.runs import Row, Run, first_to_reach, moving_average, teacher_level
 from zpdrl.learner.settings import Settings, resolve
 from zpdrl.learner.training import train
 
 Watcher = Callable[[str, Settings], AbstractContextManager[Callable[[Row], None]]]
 
 ENV = "Acrobot-v1"
-TEACHER = {"env": ENV, "steps": 60_000}
-STUDENT = {"env": ENV, "steps": 30_000, "eval_every": 500, "l2": STUDENT_L2, "score_window": 20}
+TEACHER = {"env": ENV, "steps": 30_000}
+WINDOW = 10
+STUDENT = {"env": ENV, "steps": 15_000, "warmup": 200, "l2": STUDENT_L2, "score_window": WINDOW}
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,8 @@ class Demo:
         return teacher_level(self.teacher.ladder)
 
     def needed(self, student: str) -> Row | None:
-        """The first evaluation in which a student played at the teacher's level."""
-        return first_to_reach(self.students[student].evaluations, self.level)
+        """The episode with which a student's last WINDOW episodes first averaged the teacher's level."""
+        return first_to_reach(moving_average(self.students[student].episodes, WINDOW)[WINDOW - 1 :], self.level)
 
 
 def run_demo(registry: Registry, folder: Path, seed: int, watch: Watcher) -> Demo:
@@ -53,6 +54,10 @@ def run_demo(registry: Registry, folder: Path, seed: int, watch: Watcher) -> Dem
     return demo
 
 
+def _points(rows: list[Row], step: str = "step") -> tuple[list[float], list[float]]:
+    return [row[step] / 1000 for row in rows], [row["score"] for row in rows]
+
+
 def _draw(demo: Demo) -> Figure:
     figure = Figure(figsize=(10, 3.8), layout="constrained")
     ladder, race = figure.subplots(1, 2, sharey=True, width_ratios=(2, 3))
@@ -64,14 +69,14 @@ def _draw(demo: Demo) -> Figure:
     ladder.annotate(
         "teacher's level", (1, demo.level), (0, -12), ("axes fraction", "data"), "offset points", ha="right"
     )
-    snapshots = demo.teacher.ladder
-    ladder.plot([s["stop"] / 1000 for s in snapshots], [s["score"] for s in snapshots], "o-", color="0.25", ms=4)
+    ladder.plot(*_points(demo.teacher.ladder, "stop"), "o-", color="0.25", ms=4)
     for (label, run), colour in zip(demo.students.items(), ("#0072b2", "#d55e00"), strict=True):
         needed = demo.needed(label)
         outcome = f"at the level after {needed['step']:,} steps" if needed else "never at the level"
-        steps, scores = [row["step"] / 1000 for row in run.evaluations], [row["score"] for row in run.evaluations]
-        race.plot(steps, scores, color=colour, label=f"{label}: {outcome}")
+        race.plot(*_points(run.episodes), ".", color=colour, alpha=0.25, ms=4)
+        race.plot(*_points(moving_average(run.episodes, WINDOW)), color=colour, label=f"{label}: {outcome}")
         if needed:
-            race.plot(needed["step"] / 1000, needed["score"], "o", color=colour)
-    race.legend(loc="lower right", framealpha=0.95)
+            race.plot(*_points([needed]), "o", color=colour)
+    race.set_xlim(left=0)
+    race.legend(title=f"Mean of the last {WINDOW} episodes", loc="lower right", frameon=False)
     return figure

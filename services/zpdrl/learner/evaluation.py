@@ -40,6 +40,10 @@ def play(
     scores: list[float] = []
     with closing(make_lanes(game, lanes)) as env:
         agent = Agent(game, env.single_observation_space, env.single_action_space)
+        if {k: v.shape for k, v in weights.items()} != {k: v.shape for k, v in agent.optimizer.weights.items()}:
+            raise FailedPreconditionError(
+                f"The weights don't fit the network for {game.env}. Keep the spaces and network settings of the run."
+            )
         agent.optimizer.load(weights)
         agent.online.eval()
         obs = start(env, rng)
@@ -67,8 +71,17 @@ def evaluate_snapshot(
 ) -> tuple[int, list[float]]:
     """Play with the weights of one of a teacher's snapshots, by default its best. Returns its index and the scores."""
     recording = registry.teacher(teacher)
-    if "learner" not in recording.settings:
-        raise FailedPreconditionError(f"{teacher!r} was not recorded by `zpdrl train`, so its network is unknown.")
+    try:
+        trained = json.loads(recording.settings["learner"])
+        env = str(trained["env"])
+    except (KeyError, TypeError, ValueError):
+        raise FailedPreconditionError(
+            f"{teacher!r} was not recorded by `zpdrl train`, so its network is unknown. Load its weights with the SDK."
+        ) from None
+    if ":" in env and "env" not in overrides:  # a teacher may come from a stranger
+        raise FailedPreconditionError(
+            f"Making the environment of {teacher!r}, {env!r}, imports a module. To allow it, use --set env=THAT_ID."
+        )
     if not recording.snapshots:
         raise NotFoundError(f"{teacher!r} has no snapshot yet. Train it for longer.")
     if index is None:
@@ -76,7 +89,7 @@ def evaluate_snapshot(
     weights = {name: torch.tensor(array) for name, array in registry.weights(teacher, index).items()}
     if not weights:
         raise NotFoundError(f"Snapshot {index} of {teacher!r} has no weights. Choose another with --snapshot.")
-    return index, _evaluate(json.loads(recording.settings["learner"]), weights, overrides)
+    return index, _evaluate(trained, weights, overrides)
 
 
 def _evaluate(

@@ -1,7 +1,6 @@
 """The device, precision and threads of a run."""
 
 import ctypes
-import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ import torch
 
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
 from zpdrl.learner.catalogue import identify
+from zpdrl.learner.cores import local_cores
 from zpdrl.learner.settings import Settings
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
@@ -39,8 +39,7 @@ def dtype_for(settings: Settings, device: torch.device) -> torch.dtype:
 
 def threads_for(settings: Settings) -> int:
     """A small network is fastest on one thread."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return settings.threads or (min(cores, 8) if identify(settings.env).family in ("pixels", "atari") else 1)
+    return settings.threads or (min(local_cores(), 8) if identify(settings.env).family in ("pixels", "atari") else 1)
 
 
 @contextmanager

@@ -19,6 +19,7 @@ _PIXELS: Layer = {
     "epsilon": "0:1,10%:0.01",
     "sync": "fixed:1000",
     "anneal_steps": 200_000,
+    "margin_weight": 0.1,
     "checkpoint_every": 100_000,
 }
 FAMILIES: dict[str, Layer] = {

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from zpdrl.errors import NotFoundError
@@ -70,6 +71,12 @@ def teacher_level(ladder: Sequence[Row]) -> float:
     return min(scores) + 0.8 * (max(scores) - min(scores))
 
 
+def moving_average(episodes: Sequence[Row], window: int) -> list[Row]:
+    """Each episode with the mean score of the last `window`, or of all so far, in place of its own."""
+    scores = [episode["score"] for episode in episodes]
+    return [row | {"score": fmean(scores[max(end - window, 0) : end])} for end, row in enumerate(episodes, 1)]
+
+
 def first_to_reach(rows: Sequence[Row], level: float) -> Row | None:
-    """The first evaluation or progress row whose score is at least `level`."""
+    """The first row whose score is at least `level`."""
     return next((row for row in rows if row["score"] is not None and row["score"] >= level), None)

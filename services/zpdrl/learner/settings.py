@@ -34,7 +34,7 @@ class Settings:
     min_episodes: int = 10
     score_window: int = 100
     margin: float = 0.8
-    margin_weight: float = 0.1
+    margin_weight: float = 1.0
     l2: float = 0.0
 
     # Becoming a teacher

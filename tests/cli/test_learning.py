@@ -1,0 +1,99 @@
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from tests.learner.toys import LENGTH, echo
+from zpdrl.cli.main import app
+from zpdrl.errors import InvalidArgumentError, NotFoundError
+from zpdrl.learner import demo
+from zpdrl.learner.runs import first_to_reach, moving_average, read_run, teacher_level
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def zpdrl(address, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words):
+        return CliRunner().invoke(app, [*words, "--registry", address], catch_exceptions=False)
+
+    return run
+
+
+def train_echo(**overrides):
+    settings = echo(**overrides)
+    return ["train", settings.pop("env"), *(f"--set={key}={value}" for key, value in settings.items())]
+
+
+def test_a_teacher_is_recorded_evaluated_and_learnt_from(zpdrl):
+    recorded = zpdrl(*train_echo(), "--record", "echo", "--snapshot-every", "100")
+    assert "600 steps and 125 updates" in recorded.stdout
+    assert "Teacher echo: 6 snapshots" in recorded.stdout
+    snapshot = ["eval", "echo", f"--set=env={echo()['env']}", "--snapshot"]
+    assert json.loads(zpdrl(*snapshot, "5", "--episodes", "3", "--json").stdout) == {
+        "source": "echo",
+        "snapshot": 5,
+        "score": LENGTH,
+        "scores": [LENGTH] * 3,
+    }
+    taught = zpdrl(*train_echo(), "--teacher", "echo", "--strategy", "ahead:2", "--out", "student")
+    assert "teacher #" in taught.stderr
+    assert "scores 5.00 over 10 games" in zpdrl("eval", "student").stdout
+    with pytest.raises(NotFoundError):
+        zpdrl(*snapshot, "6")
+
+
+def test_repeating_a_command_takes_a_new_folder_unless_it_resumes(zpdrl):
+    outputs = [zpdrl(*train_echo(steps=40), *more).stdout for more in ([], [], ["--resume"])]
+    assert sorted(path.name for path in Path("runs").iterdir()) == [
+        "echo-discrete-v0-ddqn-seed0",
+        "echo-discrete-v0-ddqn-seed0-2",
+    ]
+    assert outputs[2] == outputs[1]
+
+
+def test_a_dry_run_prints_the_settings_and_trains_nothing(zpdrl):
+    settings = json.loads(zpdrl("train", "Pong", "--preset", "as-dqn", "--update-every", "2", "--dry-run").stdout)
+    assert (settings["env"], settings["sync"], settings["update_every"]) == ("ALE/Pong-v5", "adaptive-paper:8000", 2)
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(("words", "message"), [([], "Name the environment"), (["Pong", "--set", "x"], "KEY=VALUE")])
+def test_a_malformed_command_is_explained(zpdrl, words, message):
+    with pytest.raises(InvalidArgumentError, match=message):
+        zpdrl("train", *words)
+
+
+def test_sigterm_exits_with_an_error_and_the_folder_alone_resumes(zpdrl, address, tmp_path):
+    words = [*train_echo(steps=8000, update_every=8), "--out", tmp_path / "run", "--registry", address]
+    command = [sys.executable, "-m", "zpdrl.cli", *words]
+    with subprocess.Popen(command, cwd=ROOT, stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if "steps/s" in line)
+        process.send_signal(signal.SIGTERM)
+        assert "Continue with: zpdrl train --resume --out" in process.stderr.read()
+    assert process.returncode == 1
+    assert read_run(tmp_path / "run").end is None
+    assert "Trained for 8,000 steps" in zpdrl("train", "--resume", "--out", "run").stdout
+
+
+def test_the_demo_prints_what_its_runs_measured_and_can_run_again(zpdrl, monkeypatch):
+    monkeypatch.setattr(demo, "TEACHER", echo(snapshot_every=100))
+    monkeypatch.setattr(demo, "STUDENT", demo.STUDENT | echo())
+    for folder in (Path("runs/demo"), Path("runs/demo-2")):
+        printed = zpdrl("demo").stdout
+        teacher, taught, untaught = (read_run(folder / name) for name in ("teacher", "taught", "untaught"))
+        assert set(taught.settings.differences(untaught.settings)) == {"teacher"}
+        needed = first_to_reach(moving_average(taught.episodes, 10)[9:], teacher_level(teacher.ladder))
+        assert f"the taught student needed {needed['step']} steps and {needed['updates']} updates" in printed
+        assert (folder / "demo.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_commands_load_without_the_learners_libraries():
+    check = "import sys, zpdrl.cli.learning; print(*{'torch', 'numpy', 'gymnasium'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", check], text=True).strip() == ""

@@ -1,0 +1,108 @@
+from dataclasses import asdict, fields
+from pathlib import Path
+
+import pytest
+
+from zpdrl.errors import InvalidArgumentError, NotFoundError
+from zpdrl.learner.presets import PRESETS
+from zpdrl.learner.schedule import Schedule
+from zpdrl.learner.settings import Settings, resolve
+from zpdrl.learner.strategies import load_strategy
+
+
+def test_later_layers_win_and_text_is_parsed():
+    settings = resolve({"env": "Pong", "agent": "rainbow", "n-step": "5", "noisy": "False", "steps": "2.4e6"})
+    assert (settings.hidden, settings.atoms, settings.n_step, settings.noisy) == (512, 51, 5, False)
+    assert (settings.steps, settings.snapshot_every) == (2_400_000, 100_000)
+
+
+def test_a_short_run_still_gets_past_its_warmup_unless_that_is_given():
+    assert resolve({"env": "Pong", "preset": "zpd-teacher", "steps": 2000}).warmup == 500
+    assert resolve({"env": "Pong", "steps": 2000, "warmup": 2000}).warmup == 2000
+
+
+@pytest.mark.parametrize(
+    ("name", "env", "sticky"),
+    [
+        ("ALE/Pong-v5", "ALE/Pong-v5", 0.25),
+        ("pong", "ALE/Pong-v5", 0.25),
+        ("ale_py:ALE/Pong-v5", "ALE/Pong-v5", 0.25),
+        ("PongNoFrameskip-v4", "ALE/Pong-v5", 0.0),
+        ("space_invaders", "ALE/SpaceInvaders-v5", 0.25),
+    ],
+)
+def test_atari_has_many_spellings(name, env, sticky):
+    settings = resolve({"env": name})
+    assert (settings.env, settings.sticky_actions) == (env, sticky)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"learning_rat": 1}, "Did you mean 'learning_rate'"),
+        ({"agent": "ppo"}, "one of dqn, ddqn, rainbow"),
+        ({"preset": "zpd-studnt"}, "Did you mean 'zpd-student'"),
+        ({"strategy": "zome"}, "Did you mean 'zone'"),
+        ({"strategy": "ahead:x"}, "ahead:K"),
+        ({"sync": "adaptiv:10"}, "Did you mean 'adaptive'"),
+        ({"steps": 0}, "above 0"),
+        ({"steps": 1.5}, "whole number"),
+        ({"gamma": "nan"}, "must be a number"),
+        ({"share": 2}, "between 0 and 1"),
+        ({"seed": -1}, "negative"),
+        ({"noisy": "maybe"}, "true or false"),
+        ({"epsilon": "10:1,5:0"}, "points in order"),
+        ({"agent": "rainbow", "replay": "hosted"}, "prioritized=false"),
+        ({"env": "Pendulum-v1"}, "needs a Discrete space"),
+    ],
+)
+def test_a_wrong_setting_is_named(overrides, message):
+    with pytest.raises(InvalidArgumentError, match=message):
+        resolve({"env": "CartPole-v1"} | overrides)
+
+
+@pytest.mark.parametrize(("env", "message"), [("CartPol-v1", "Did you mean: `CartPole`"), ("nowhere:X-v0", "nowhere")])
+def test_an_unknown_environment_is_named(env, message):
+    with pytest.raises(NotFoundError, match=message):
+        resolve({"env": env})
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_resolved_settings_resolve_to_themselves(preset):
+    settings = resolve({"env": "Breakout", "preset": preset})
+    assert resolve(asdict(settings)) == settings
+
+
+def test_the_zpd_student_has_the_papers_table_1():
+    pong, alien = (resolve({"env": game, "preset": "zpd-student"}) for game in ("Pong", "Alien"))
+    assert (pong.margin_weight, alien.margin_weight) == (0.01, 0.1)
+    assert (pong.steps, pong.capacity, pong.update_every, pong.sync) == (6_000_000, 250_000, 2, "fixed:10000")
+    assert (pong.l2, pong.margin, pong.share, pong.double, pong.sticky_actions) == (1e-5, 0.8, 0.5, True, 0)
+
+
+@pytest.mark.parametrize("agent", ["dqn", "rainbow"])
+def test_the_adaptive_agents_differ_from_dopamines_only_in_their_sync(agent):
+    plain, adaptive = (resolve({"env": "Alien", "preset": f"{paper}-{agent}"}) for paper in ("dopamine", "as"))
+    assert set(plain.differences(adaptive)) == {"preset", "sync"}
+    assert (adaptive.sync, adaptive.double, adaptive.noisy) == ("adaptive-paper:8000", False, False)
+
+
+def test_a_schedule_is_linear_between_points_and_flat_outside():
+    schedule = Schedule.parse("epsilon", "100:1, 200:0.5, 50%:0", steps=800)
+    assert [schedule(step) for step in (0, 100, 150, 200, 300, 400, 999)] == [1, 1, 0.75, 0.5, 0.25, 0, 0]
+    assert Schedule.parse("epsilon", "0.1", steps=800)(5) == 0.1
+
+
+def test_a_strategy_loads_from_a_file_or_a_module(tmp_path):
+    (tmp_path / "mine.py").write_text("def last(scores, reward):\n    return len(scores) - 1\n")
+    assert load_strategy(f"{tmp_path}/mine.py:last")([1, 2, 3], 0) == 2
+    assert load_strategy("zpdrl.teaching.selection:closest")([1, 2, 3], 1.9) == 1
+    with pytest.raises(NotFoundError, match="Did you mean 'last'"):
+        load_strategy(f"{tmp_path}/mine.py:lats")
+    with pytest.raises(NotFoundError, match="does not exist"):
+        load_strategy(f"{tmp_path}/yours.py:last")
+
+
+def test_the_manual_lists_every_setting():
+    manual = (Path(__file__).parents[2] / "docs/learner.md").read_text()
+    assert [field.name for field in fields(Settings) if f"`{field.name}`" not in manual] == []
