@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean, pstdev
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -18,35 +18,31 @@ if TYPE_CHECKING:
     from zpdrl.learner.settings import Settings
 
 
-def _option(panel: str, text: str, *names: str, **more: Any) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel=panel, show_default=False, **more)
-
-
 Text = str | None
 Count = int | None
 SetOption = Annotated[
     list[str] | None,
-    _option("Options", "Any other setting; may be repeated.", "--set", metavar="KEY=VALUE"),
+    typer.Option("--set", metavar="KEY=VALUE", help="Any other setting; may be repeated."),
 ]
 
 
 def train(
     env: Annotated[Text, typer.Argument(help="An Atari game or a Gymnasium id with discrete actions.")] = None,
-    steps: Annotated[Count, _option("Learning", "Environment steps to train for.")] = None,
-    agent: Annotated[Text, _option("Learning", "dqn, ddqn (the default) or rainbow.")] = None,
-    preset: Annotated[Text, _option("Learning", "A paper's settings, such as zpd-student or as-dqn.")] = None,
-    seed: Annotated[Count, _option("Learning", "The same seed gives the same run.")] = None,
-    sync: Annotated[Text, _option("Learning", "Target sync: fixed:C, adaptive:C or adaptive-paper:C.")] = None,
-    update_every: Annotated[Count, _option("Learning", "Steps per gradient update.")] = None,
-    warmup: Annotated[Count, _option("Learning", "Random steps before the first update.")] = None,
-    eval_every: Annotated[Count, _option("Learning", "Steps between evaluation phases.")] = None,
-    teacher: Annotated[Text, _option("Teaching", "Learn from this teacher.")] = None,
-    strategy: Annotated[Text, _option("Teaching", "zone, ahead:K, best, random, or file.py:function.")] = None,
-    replay: Annotated[Text, _option("Teaching", "Keep the replay here (local) or in the registry (hosted).")] = None,
-    record: Annotated[Text, _option("Teaching", "Record this run as a teacher with this name.")] = None,
-    snapshot_every: Annotated[Count, _option("Teaching", "Steps per snapshot; by default 1/24 of the run.")] = None,
-    device: Annotated[Text, _option("Machine", "auto, cpu, cuda or cuda:N.")] = None,
-    precision: Annotated[Text, _option("Machine", "auto, bf16 or fp32.")] = None,
+    steps: Annotated[Count, typer.Option(help="Environment steps to train for.")] = None,
+    agent: Annotated[Text, typer.Option(help="dqn, ddqn (the default) or rainbow.")] = None,
+    preset: Annotated[Text, typer.Option(help="A paper's settings, such as zpd-student or as-dqn.")] = None,
+    seed: Annotated[Count, typer.Option(help="The same seed gives the same run.")] = None,
+    sync: Annotated[Text, typer.Option(help="Target sync: fixed:C, adaptive:C or adaptive-paper:C.")] = None,
+    update_every: Annotated[Count, typer.Option(help="Steps per gradient update.")] = None,
+    warmup: Annotated[Count, typer.Option(help="Random steps before the first update.")] = None,
+    eval_every: Annotated[Count, typer.Option(help="Steps between evaluation phases.")] = None,
+    teacher: Annotated[Text, typer.Option(help="Learn from this teacher.")] = None,
+    strategy: Annotated[Text, typer.Option(help="zone, ahead:K, best, random, or file.py:function.")] = None,
+    replay: Annotated[Text, typer.Option(help="Keep the replay here (local) or in the registry (hosted).")] = None,
+    record: Annotated[Text, typer.Option(help="Record this run as a teacher with this name.")] = None,
+    snapshot_every: Annotated[Count, typer.Option(help="Steps per snapshot; by default 1/24 of the run.")] = None,
+    device: Annotated[Text, typer.Option(help="auto, cpu, cuda or cuda:N.")] = None,
+    precision: Annotated[Text, typer.Option(help="auto, bf16 or fp32.")] = None,
     out: Annotated[Path | None, typer.Option(help="The run's folder; by default a new one under runs/.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Continue from the run's checkpoint, if any.")] = False,
     set_: SetOption = None,
@@ -70,7 +66,7 @@ def train(
     from zpdrl.learner import folders, training
 
     folder = out or folders.default_folder(settings, resume)
-    with connect(registry) as connection, _progress_bar(folder.name, settings) as show:
+    with connect(registry) as connection, _progress_bar("training", settings) as show:
         run = training.train(settings, connection, folder, resume, show)
     assert run.end
     typer.echo(
