@@ -144,9 +144,6 @@ def parse_assignments(assignments: list[str] | None) -> dict[str, object]:
     return pairs
 
 
-_pairs = parse_assignments
-
-
 def _score(score: float | None) -> str:
     return "-" if score is None else f"{score:,.{1 if abs(score) >= 10 else 2}f}"
 

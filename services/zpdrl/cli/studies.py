@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from zpdrl.cli.learning import _pairs
+from zpdrl.cli.learning import parse_assignments
 from zpdrl.cli.options import RegistryOption
 from zpdrl.cli.printing import print_facts, print_json, print_table
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
@@ -39,15 +39,15 @@ def study(
     registry: RegistryOption = None,
 ) -> None:
     """Run a grid of environments, arms and seeds, and write its report. Run it again to continue."""
+    from zpdrl.learner.cores import local_cores
     from zpdrl.study.definition import locate, read_definition
     from zpdrl.study.folder import StudyFolder
     from zpdrl.study.plan import Changes, make_plan
-    from zpdrl.study.processes import local_cores
     from zpdrl.study.runner import run_study
 
     if as_json and not dry_run:
         raise InvalidArgumentError("--json lists the cells. Add --dry-run.")
-    plan = make_plan(read_definition(locate(file)), Changes(steps, _pairs(set_), env or (), seed or ()))
+    plan = make_plan(read_definition(locate(file)), Changes(steps, parse_assignments(set_), env or (), seed or ()))
     folder = StudyFolder(out or Path("studies-out", f"{plan.name}-{steps}-steps" if steps else plan.name))
     if as_json:
         print_json(plan)

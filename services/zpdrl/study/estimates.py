@@ -17,8 +17,9 @@ from zpdrl.study.plan import Cell
 from zpdrl.study.shortening import episode_limit, shortened
 
 METHOD = (
-    "Estimated by training each kind of network for a moment on this machine, and scaling its speed, checkpoint and "
-    "recording to the cells' steps. One game stands for all of Atari, and teaching is taken to be free."
+    "Estimated by training each kind of network for a moment on this machine, at its present load, and scaling its "
+    "speed, checkpoint and recording to the cells' steps. One game stands for all of Atari, and teaching is taken "
+    "to be free."
 )
 
 _PROBE_STEPS = {"vector": 2_000, "grid": 1_000, "pixels": 240, "atari": 240}
@@ -82,8 +83,10 @@ def makespan(cells: Sequence[Cell], seconds: Sequence[float], jobs: int) -> floa
 def _probe(settings: Settings, registry: Registry, folder: Path) -> _Rates:
     try:
         device_for(settings)
-    except FailedPreconditionError as error:
-        raise FailedPreconditionError(f"The estimates need the cells' device. {error}") from None
+    except FailedPreconditionError:
+        raise FailedPreconditionError(
+            f"The estimates are measured on {settings.device}, which this machine lacks. Add --set device=cpu."
+        ) from None
     steps = max(_PROBE_STEPS[identify(settings.env).family], 16 * max(settings.lanes, settings.update_every))
     alone = replace(settings, teacher=None, record=folder.name, snapshots="even", replay="local", eval_every=0)
     probe = replace(

@@ -1,7 +1,6 @@
 """Starts a process for each cell, and sees to it that none outlives the study."""
 
 import multiprocessing
-import os
 import signal
 from multiprocessing import forkserver
 from multiprocessing.connection import Connection, wait
@@ -12,10 +11,6 @@ from zpdrl.study.folder import StudyFolder
 from zpdrl.study.plan import Cell
 
 _POLL_SECONDS = 0.2
-
-
-def local_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Workers:

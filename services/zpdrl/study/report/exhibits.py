@@ -65,7 +65,8 @@ def count_axis(axes: Axes, label: str) -> None:
 
 def add_legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
     handles, labels = [handle for handle, _ in entries], [wrapped(label) for _, label in entries]
-    figure.legend(handles, labels, loc="outside lower center", ncols=4)
+    columns = 5 if len(labels) in (5, 9, 10) and max(map(len, labels)) <= 20 else 4
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns)
 
 
 def wrapped(text: str) -> str:

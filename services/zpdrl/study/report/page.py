@@ -5,7 +5,6 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from html import escape
-from itertools import chain
 from pathlib import Path
 from string import Template
 
@@ -50,15 +49,19 @@ def write_report(source: Path, out: Path | None = None) -> Path:
 def _sections(results: Results) -> Iterator[tuple[str, Iterable[Exhibit]]]:
     for title, arms in results.plan.comparisons.items():
         if shared := [env for env in results.environments if all((env, arm) in results.groups for arm in arms)]:
-            ranked = [rankings.steps_to_level, rankings.interquartile_means, rankings.wins]
-            yield (
-                title,
-                chain(curves.learning_curves(results, arms, shared), [f(results, arms, shared) for f in ranked]),
-            )
+            yield title, _comparison(results, arms, shared)
     yield "Teachers", [lessons.ladders(results)]
     for env in results.environments:
         yield env, [lessons.teaching(results, env), lessons.sync_marks(results, env)]
     yield "Tables", [tables.summary(results), tables.cells(results)]
+
+
+def _comparison(results: Results, arms: list[str], environments: list[str]) -> Iterator[Exhibit]:
+    yield from curves.learning_curves(results, arms, environments)
+    yield rankings.steps_to_level(results, arms, environments)
+    if len(results.plan.cells) > 1:  # a lone run has nothing to be ranked against
+        yield rankings.interquartile_means(results, arms, environments)
+        yield rankings.wins(results, arms, environments)
 
 
 def _status(results: Results) -> str:
@@ -72,7 +75,7 @@ def _status(results: Results) -> str:
         if outcome.state == "failed"
     )
     tally = ", ".join(f"{count} {state}" for state, count in sorted(counts.items()))
-    rule = "Only finished runs enter a mean. Each figure and table says which arms lack one."
+    rule = "Only finished runs enter a mean. An arm that lacks one says so beside its name."
     text = "The run has not finished, and is shown as far as it has come." if total == 1 and results.runs else rule
     return f'<div class="flagged notice"><p><b>Runs: {tally}.</b> {text}</p><ul>{failures}</ul></div>'
 

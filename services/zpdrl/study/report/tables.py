@@ -42,12 +42,12 @@ def cells(results: Results) -> Exhibit:
     for cell, outcome in zip(results.plan.cells, results.outcomes, strict=True):
         env = cell.settings.env
         row: dict[str, Any] = {"cell": cell.index, "environment": env, "arm": cell.arm or "(teacher)"}
-        row |= {"seed": cell.settings.seed, "state": outcome.state, "message": outcome.message}
+        row |= {"seed": cell.settings.seed, "state": outcome.state}
         if run := results.runs.get(cell.index):
             row |= {"steps": run.last["step"], "updates": run.last["updates"], "seconds": run.last["seconds"]}
             if scores := run.scores.get(results.measure(env)):
                 row |= {"average": scores.average, "final": scores.final}
                 row["steps_to_level"] = scores.reached["step"] if scores.reached else None
             row |= {"syncs": run.syncs, "holds": run.holds}
-        rows.append(row | {"folder": cell.name})
+        rows.append(row | {"message": outcome.message, "folder": cell.name})
     return Exhibit("cells", "Every cell", "Steps to level is empty for a run that never reached it.", rows)
