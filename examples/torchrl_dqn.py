@@ -1,0 +1,60 @@
+"""TorchRL's DQN as a student. The lines marked `# zpdrl` replace its replay buffer and its target updater.
+
+python examples/dqn.py --steps 40000 --record acrobot
+python examples/torchrl_dqn.py --teacher acrobot
+"""
+
+import argparse
+
+import torch
+from tensordict.nn import TensorDictSequential
+from torchrl.collectors import Collector
+from torchrl.envs import GymEnv
+from torchrl.modules import MLP, EGreedyModule, QValueActor
+from torchrl.objectives import DQNLoss
+
+from zpdrl.adapters.margin import large_margin  # zpdrl
+from zpdrl.adapters.torchrl import LessonBuffer, LessonUpdate  # zpdrl
+from zpdrl.client import connect  # zpdrl
+
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+parser.add_argument("--env", default="Acrobot-v1")
+parser.add_argument("--steps", type=int, default=8000)
+parser.add_argument("--seed", type=int, default=0)
+parser.add_argument("--teacher", metavar="NAME", required=True)
+args = parser.parse_args()
+
+torch.set_num_threads(1)
+torch.manual_seed(args.seed)
+env = GymEnv(args.env, categorical_action_encoding=True)
+env.set_seed(args.seed)
+network = MLP(
+    env.observation_spec["observation"].shape[0], env.action_spec.n, num_cells=[64, 64], activation_class=torch.nn.ReLU
+)
+actor = QValueActor(network, spec=env.action_spec)
+explore = EGreedyModule(env.action_spec, eps_end=0.05, annealing_num_steps=2000)
+policy = TensorDictSequential(actor, explore)
+collector = Collector(env, policy, frames_per_batch=50, total_frames=args.steps, auto_register_policy_transforms=True)
+td_loss = DQNLoss(actor, action_space=env.action_spec, loss_function="smooth_l1")
+optimizer = torch.optim.Adam(td_loss.parameters(), lr=1e-3, fused=True)
+
+registry = connect()  # zpdrl
+buffer = LessonBuffer(registry, args.teacher, env, batch_size=128, sync="fixed:250", n_step=3, seed=args.seed)  # zpdrl
+updater = LessonUpdate(td_loss, buffer)  # zpdrl
+
+for steps in collector:
+    buffer.extend(steps)
+    explore.step(steps.numel())
+    for _ in range(steps.numel() // 4):
+        rows = buffer.sample()
+        loss = td_loss(rows)["loss"]
+        loss += 0.1 * large_margin(network(rows["observation"]), rows["action"], rows["is_teacher"]).mean()  # zpdrl
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+    updater.step()
+
+buffer.close()  # zpdrl
+registry.close()  # zpdrl
+scores = [env.rollout(10_000, actor)["next", "reward"].sum().item() for _ in range(5)]
+print(f"score {sum(scores) / len(scores):.0f}")
