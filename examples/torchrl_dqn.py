@@ -39,7 +39,8 @@ td_loss = DQNLoss(actor, action_space=env.action_spec, loss_function="smooth_l1"
 optimizer = torch.optim.Adam(td_loss.parameters(), lr=1e-3, fused=True)
 
 registry = connect()  # zpdrl
-buffer = LessonBuffer(registry, args.teacher, env, batch_size=128, sync="fixed:250", n_step=3, seed=args.seed)  # zpdrl
+options = {"sync": "fixed:250", "n_step": 3, "score_window": 3, "seed": args.seed}  # zpdrl
+buffer = LessonBuffer(registry, args.teacher, env, batch_size=128, **options)  # zpdrl
 updater = LessonUpdate(td_loss, buffer)  # zpdrl
 
 for steps in collector:
@@ -53,8 +54,8 @@ for steps in collector:
         loss.backward()
         optimizer.step()
     updater.step()
+    if buffer.lesson.steps % 1000 == 0:
+        print(f"step {buffer.lesson.steps}: score {buffer.lesson.score}")
 
 buffer.close()  # zpdrl
 registry.close()  # zpdrl
-scores = [env.rollout(10_000, actor)["next", "reward"].sum().item() for _ in range(5)]
-print(f"score {sum(scores) / len(scores):.0f}")

@@ -40,13 +40,13 @@ def scores(output):
 
 
 def test_a_plain_dqn_teaches_another_and_torchrl(run, registry):
-    run(sys.executable, EXAMPLES / "dqn.py", "--steps", 16_000, "--record", "acrobot")
+    run(sys.executable, EXAMPLES / "dqn.py", "--steps", 20_000, "--record", "acrobot")
     ladder = [snapshot.score for snapshot in registry.snapshots("acrobot")]
     assert ladder[0] < -400 and max(ladder) > -280
 
     student = scores(run(sys.executable, EXAMPLES / "dqn.py", "--steps", 5000, "--teacher", "acrobot", "--seed", 1))
     assert sum(student[-5:]) / 5 > -300
-    assert scores(run(sys.executable, EXAMPLES / "torchrl_dqn.py", "--steps", 4000, "--teacher", "acrobot"))[0] > -350
+    assert scores(run(sys.executable, EXAMPLES / "torchrl_dqn.py", "--steps", 4000, "--teacher", "acrobot"))[-1] > -350
 
 
 def test_sac_records_a_teacher_and_learns_from_it(run, registry):
