@@ -221,6 +221,8 @@ def test_a_users_function_selects_in_the_learner(registry, teacher_log, replay):
         ({"n_step": -1}, InvalidArgumentError, "n_step cannot be -1"),
         ({"replay": "remote"}, InvalidArgumentError, '"local" or "hosted"'),
         ({"memory_limit": 100}, ResourceExhaustedError, "Use hosted replay"),
+        ({"memory_limit": "4G"}, InvalidArgumentError, "number of bytes"),
+        ({"preprocessing": "clipped"}, InvalidArgumentError, "Pass a dict"),
         ({"env": "CartPole-v1"}, InvalidArgumentError, "not an environment"),
         ({"env": gym.make("Blackjack-v1")}, InvalidArgumentError, "FlattenObservation"),
         ({"env": Counting(shape=(8, 8))}, FailedPreconditionError, r"\(32, 32\).* there, .*\(8, 8\).* here"),
@@ -271,3 +273,16 @@ def test_a_bad_step_is_refused_and_the_lesson_goes_on(registry, change, message)
             lesson.observe(**step | change)
         assert player.play(lesson, 7) == [(8, 45)]
         assert_rows_exact(lesson.sample(100), [], log, n_step=2)
+
+
+def test_a_strategy_that_failed_is_asked_again(registry, teacher_log):
+    answers = [0, None, 4]
+    lesson = registry.lesson("ladder", Counting(), strategy=lambda *_: answers.pop(0), min_episodes=1)
+    with pytest.raises(InvalidArgumentError, match="returned None"):
+        lesson.report([0] * 250, [9])
+    assert set(lesson.sample(8).snapshot) == {4}
+
+
+def test_selection_needs_a_score(registry, teacher_log):
+    with pytest.raises(InvalidArgumentError, match="score is None"):
+        registry.select("ladder", None)

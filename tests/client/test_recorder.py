@@ -141,3 +141,9 @@ def test_a_teacher_with_an_open_lesson_cannot_be_deleted(registry):
     assert registry.teachers() == []
     record_ladder(registry, "ladder", [3])
     assert registry.snapshots("ladder")[0].score == 3
+
+
+def test_weights_that_cannot_be_saved_are_refused_at_the_first_step(registry):
+    recorder = registry.recorder("run", Counting(), snapshot_every=10**6, weights=lambda: [1, 2])
+    with pytest.raises(InvalidArgumentError, match="weights cannot be saved"):
+        Player(Counting()).play(recorder, 1)

@@ -78,9 +78,9 @@ def test_mutated_requests_never_break_the_registry(stock, registry):
         "TeacherRegistry/SelectTeacher": pb.SelectTeacherRequest(teacher="ladder", reward=1, strategy="random", seed=1),
         "TeacherRegistry/ReadChunks": pb.ReadChunksRequest(recording="ladder", start=1, stop=30),
         "Teaching/OpenLesson": teaching.OpenLessonRequest(teacher="ladder", environment=environment, settings=settings),
-        "Teaching/ReportRewards": teaching.ReportRewardsRequest(lesson=student.id[:4], offset=250, rewards=[1, 2]),
+        "Teaching/ReportRewards": teaching.ReportRewardsRequest(lesson=student.id[:8], offset=250, rewards=[1, 2]),
         "Teaching/SampleBatches": teaching.SampleBatchesRequest(
-            lesson=student.id[:4], batch_size=2, count=1, cursor=teaching.Cursor(batches=1, carry=0.5)
+            lesson=student.id[:8], batch_size=2, count=1, cursor=teaching.Cursor(batches=1, carry=0.5)
         ),
         "Teaching/ResumeLesson": teaching.ResumeLessonRequest(checkpoint=checkpoint),
     }

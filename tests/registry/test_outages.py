@@ -15,6 +15,7 @@ from tests.serving import Served
 from zpdrl.client import connect
 from zpdrl.errors import UnavailableError
 
+pytestmark = pytest.mark.filterwarnings("ignore:The registry is away")
 KILLS = int(os.environ.get("ZPDRL_TEST_KILLS", "5"))
 
 

@@ -2,9 +2,10 @@
 
 from typing import TYPE_CHECKING, Any
 
+from zpdrl.client.connecting import connect
 from zpdrl.client.lesson import Lesson
 from zpdrl.client.recorder import Recorder
-from zpdrl.client.registry import Registry, connect
+from zpdrl.client.registry import Registry
 from zpdrl.client.views import Episode, Event, Finding, LessonSummary, Recording, Selection, Snapshot, Steps
 from zpdrl.experience.batch import Batch
 

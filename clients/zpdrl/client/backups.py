@@ -1,7 +1,9 @@
 """Saves a registry's backup as a file."""
 
 import os
+import shutil
 import tempfile
+import time
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -9,10 +11,15 @@ from zpdrl.client.rpc import Rpc
 from zpdrl.errors import AlreadyExistsError, InvalidArgumentError
 from zpdrl.v1.registry_pb2 import BackupStoreRequest, BackupStoreResponse
 
+_PARTIAL = ".zpdrl-partial-"
+_ABANDONED_SECONDS = 3600
 _PATTERN = "zpdrl-????????T??????.??????Z.backup"
 
 
-def save_backup(rpc: Rpc, target: Path, keep: int | None) -> Path:
+def save_backup(rpc: Rpc, where: str | os.PathLike[str], keep: int | None) -> Path:
+    target = Path(where)
+    if str(where).endswith("/") and not target.is_dir():
+        raise InvalidArgumentError(f"There is no folder {where}. Make it first.")
     if keep is not None and not (target.is_dir() and keep > 0):
         raise InvalidArgumentError(f"`keep` counts the backups in a folder. Make {target} one, and keep at least 1.")
     path = target / f"zpdrl-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}Z.backup" if target.is_dir() else target
@@ -20,8 +27,12 @@ def save_backup(rpc: Rpc, target: Path, keep: int | None) -> Path:
         raise AlreadyExistsError(f"{path} exists already. Name a new file, or a folder.")
     if not path.parent.is_dir():
         raise InvalidArgumentError(f"There is no folder {path.parent}. Make it first.")
+    for left in target.glob(f"{_PARTIAL}*") if keep else ():
+        # By a backup that was killed. One that is running touches its file all the time.
+        if all(time.time() - each.stat().st_mtime > _ABANDONED_SECONDS for each in [left, *left.iterdir()]):
+            shutil.rmtree(left)
     # Under another name until it is whole, so that a file with a backup's name is always one.
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
+    with tempfile.TemporaryDirectory(prefix=_PARTIAL, dir=path.parent) as scratch:
         partial = Path(scratch, path.name)
         partial.touch(mode=0o600)
         rpc.retrying(lambda: _download(rpc, partial))

@@ -12,7 +12,7 @@ from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
 from zpdrl.experience.layout import Layout
 from zpdrl.v1.experience_pb2 import Environment, Field
 
-_REWARD_WRAPPERS = {"RewardWrapper", "VectorRewardWrapper", "NormalizeReward"}
+_REWARD_WRAPPERS = {"RewardWrapper", "VectorRewardWrapper"}
 _LOST_SCORE = (
     "The environment has lost the game's score: {cause}. Put RecordEpisodeStatistics (or Monitor) below the wrappers "
     "that change rewards or end an episode at each life, and pass `info` to observe()."
@@ -28,6 +28,8 @@ class Description:
     altered: bool
     # The key in `info` of the episode statistics, if a wrapper keeps them.
     statistics: str | None
+    # Whether a single environment resets itself, with a dummy step.
+    resets_itself: bool = False
 
     @property
     def scored_by_game(self) -> bool:
@@ -45,6 +47,9 @@ class Findings:
     statistics: str | None = None
     # Why the game's score cannot be had, with the remedy.
     lost: str | None = None
+    # The wrappers whose scale changes as a run goes on, by what they scale.
+    drifting: dict[str, str] = field(default_factory=dict)
+    resets_itself: bool = False
 
     @property
     def altered(self) -> bool:
@@ -82,6 +87,11 @@ def describe(env: Any, declared: Mapping[str, object] | None = None) -> Descript
     _declare(declared, findings)
     if findings.preprocessing["score"] == "learning":
         findings.lost, findings.statistics = None, "episode"
+    for what, wrapper in findings.drifting.items():
+        raise FailedPreconditionError(
+            f"{wrapper} scales the {what} by running statistics, so stored rows would not agree with each other or "
+            f"with a teacher's. Observe below it. If its statistics are frozen, pass preprocessing={{{what!r}: NAME}}."
+        )
     if findings.lost:
         raise FailedPreconditionError(findings.lost)
     if findings.altered and not findings.statistics:
@@ -95,7 +105,9 @@ def describe(env: Any, declared: Mapping[str, object] | None = None) -> Descript
         preprocessing=findings.preprocessing,
         lanes=outline.lanes,
     )
-    return Description(Layout(environment), outline.autoreset, findings.altered, findings.statistics)
+    return Description(
+        Layout(environment), outline.autoreset, findings.altered, findings.statistics, findings.resets_itself
+    )
 
 
 def survey(env: Any) -> Findings:
@@ -164,10 +176,14 @@ def _inspect(layer: Any, findings: Findings) -> None:
         findings.statistics = getattr(layer, "_stats_key", "episode")
         if findings.altered:
             findings.lost = _LOST_SCORE.format(cause=f"{name} sees the learning rewards and terminals")
+    elif kinds & {"NormalizeReward", "NormalizeObservation"}:
+        findings.drifting["reward" if "NormalizeReward" in kinds else "observation"] = name
+    elif "Autoreset" in kinds:
+        findings.resets_itself = True
     elif kinds & _REWARD_WRAPPERS:
         limits = getattr(layer, "_saved_kwargs", None) or getattr(layer, "kwargs", {})
         low, high = limits.get("min_reward", -1), limits.get("max_reward", 1)
-        findings.change_reward(clipping(low, high) if "Clip" in name else name)
+        findings.change_reward(clipping(low, high) if "Clip" in name else _probed(layer))
     elif "EpisodicLifeEnv" in kinds:
         found["life_terminal"] = "true"
     elif kinds & {"StickyAction", "StickyActionEnv"}:
@@ -193,10 +209,29 @@ def _inspect(layer: Any, findings: Findings) -> None:
             )
 
 
+def _probed(layer: Any) -> str:
+    """A name for a wrapper's change of reward, which differs if its function does."""
+    function = getattr(getattr(layer, "wrapper", layer), "func", None)
+    if not function:
+        return type(layer).__name__
+    lanes = layer.num_envs if hasattr(layer, "num_envs") and not hasattr(layer, "wrapper") else None
+    results = [
+        np.ravel(function(np.full(lanes, reward) if lanes else reward))[0] for reward in (-100.0, 0.0, 1.0, 100.0)
+    ]
+    return "clipped" if results == [-1, 0, 1, 1] else "-100, 0, 1, 100 become " + ", ".join(f"{r:.4g}" for r in results)
+
+
+def as_declared(declared: object) -> Mapping[str, object]:
+    if not isinstance(declared, Mapping | None) or not all(isinstance(key, str) for key in declared or ()):
+        raise InvalidArgumentError(f"preprocessing is {declared!r:.100}. Pass a dict, such as {{'reward': 'clipped'}}.")
+    return declared or {}
+
+
 def _declare(declared: Mapping[str, object] | None, findings: Findings) -> None:
     """Takes the word of a wrapper or a caller over what was found below."""
-    if declared:
+    if declared := as_declared(declared):
         findings.preprocessing |= {key: str(value).lower() for key, value in declared.items()}
+        findings.drifting = {what: name for what, name in findings.drifting.items() if what not in declared}
         if declared.keys() & {"reward", "life_terminal"}:
             findings.lost = None
             findings.statistics = findings.statistics or ("episode" if findings.altered else None)

@@ -7,7 +7,6 @@ from typing import Protocol
 import safetensors.numpy
 
 from zpdrl.client.memory import LocalReplay, TeacherCache
-from zpdrl.client.outbox import join
 from zpdrl.client.prefetch import Replies
 from zpdrl.client.reporter import Reporter
 from zpdrl.client.rpc import Rpc
@@ -43,7 +42,7 @@ class HostedFeed:
     def __init__(self, rpc: Rpc, lesson: Lesson, layout: Layout, saved: Mapping[str, bytes]) -> None:
         self._rpc, self._lesson_id = rpc, lesson.id
         replay = rpc.call(GetRecordingResponse, GetRecordingRequest(recording=lesson.replay_id)).recording
-        self._writer = Writer(rpc, replay, layout, saved.get("unsent", b""))
+        self._writer = Writer(rpc, replay, layout, saved["unsent"])
 
     @property
     def hosted_steps(self) -> int:
@@ -79,7 +78,7 @@ class HostedFeed:
         self._writer.flush()
 
     def save(self) -> dict[str, bytes]:
-        return {"unsent": join(self._writer.outbox.requests)}
+        return {"unsent": self._writer.unsent()}
 
 
 class LocalFeed:
@@ -95,11 +94,11 @@ class LocalFeed:
         saved: Mapping[str, bytes],
     ) -> None:
         self._settings, self._layout, self._reporter, self._cache = lesson.settings, layout, reporter, cache
-        self._replay = LocalReplay(layout, lesson.settings.capacity, saved.get("replay", b""))
+        self._replay = LocalReplay(layout, lesson.settings.capacity, saved["replay"])
         teacher_steps = cache.held.table.stop if cache else 0
         self._new_priorities = partial(Priorities, lesson.settings.capacity, teacher_steps, priority_exponent)
         self._priorities: Priorities | None = None
-        if "priorities" in saved:
+        if saved["priorities"]:
             self._priorities = self._new_priorities()
             self._priorities.restore(safetensors.numpy.load(saved["priorities"]))
         self._fetched: list[int] = []

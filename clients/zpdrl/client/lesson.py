@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from zpdrl.client import state
 from zpdrl.client.environments import Description
 from zpdrl.client.feeds import Feed, HostedFeed, LocalFeed
+from zpdrl.client.interrupts import uninterrupted
 from zpdrl.client.memory import TeacherCache
 from zpdrl.client.observer import Info, Observer
 from zpdrl.client.outbox import MOST_REQUESTS
@@ -43,8 +45,10 @@ class LearnerOptions:
     def __post_init__(self) -> None:
         if not isinstance(self.report_every, int) or not 0 < self.report_every <= MAX_STEPS_A_CALL:
             raise InvalidArgumentError(f"report_every is {self.report_every}. Use 1 to {MAX_STEPS_A_CALL:,} steps.")
-        if not 0 <= self.priority_exponent <= 1:
+        if not isinstance(self.priority_exponent, Real) or not 0 <= float(self.priority_exponent) <= 1:
             raise InvalidArgumentError(f"priority_exponent is {self.priority_exponent}. Use a value from 0 to 1.")
+        if self.memory_limit is not None and not isinstance(self.memory_limit, Real):
+            raise InvalidArgumentError(f"memory_limit is {self.memory_limit!r}. Give a number of bytes.")
 
 
 def history(rpc: Rpc, request: pb.ListEventsRequest) -> list[Event]:
@@ -61,7 +65,7 @@ class Lesson:
         description: Description,
         options: LearnerOptions,
         arguments: Mapping[str, Any],
-        saved: Mapping[str, bytes] | None = None,
+        saved: state.Saved,
     ) -> None:
         self.id, self._rpc, self._arguments = lesson.id, rpc, arguments
         self._settings, layout = lesson.settings, description.layout
@@ -71,24 +75,25 @@ class Lesson:
             teacher = rpc.call(GetRecordingResponse, GetRecordingRequest(recording=lesson.teacher_id)).recording
         self._has_teacher = teacher is not None
         ladder = [snapshot.score for snapshot in teacher.snapshots] if teacher else []
-        self._reporter = Reporter(rpc, lesson, options.report_every, ladder, options.strategy, saved or {})
+        self._reporter = Reporter(rpc, lesson, options.report_every, ladder, options.strategy, saved)
         self._feed: Feed
         if lesson.replay_id:
-            self._feed = HostedFeed(rpc, lesson, layout, saved or {})
+            self._feed = HostedFeed(rpc, lesson, layout, saved.parts)
         else:
             cache = TeacherCache(rpc, teacher, lesson.settings.n_step, options.memory_limit) if teacher else None
-            self._feed = LocalFeed(lesson, layout, self._reporter, cache, options.priority_exponent, saved or {})
+            self._feed = LocalFeed(lesson, layout, self._reporter, cache, options.priority_exponent, saved.parts)
         self._blended = Prefetcher(layout, partial(self._feed.draw, False), pb.Cursor())
         self._taught = Prefetcher(layout, partial(self._feed.draw, True), pb.Cursor(batches=_FIRST_TEACHER_BATCH))
         self._prefetchers = {"blended": self._blended, "taught": self._taught}
         self._lane_steps = [0] * layout.lanes
-        self._has_row = self._closed = False
-        self._fresh_at = 0
-        if saved:
-            header = state.header_of("lesson", saved)
-            self._reporter.sync_pending, self._has_row, self._fresh_at = header["flags"]
-            for name, prefetcher in self._prefetchers.items():
-                prefetcher.restore(header[name], saved[name])
+        self._has_row: bool = saved.header.get("has_row", False)
+        self._fresh_at: int = saved.header.get("fresh_at", 0)
+        self._closed = False
+        # The episodes that the last `observe` ended, even if it raised.
+        self.ended: list[Episode] = []
+        for name, prefetcher in self._prefetchers.items():
+            if name in saved.header:
+                prefetcher.restore(saved.header[name], saved.parts[name])
 
     @property
     def steps(self) -> int:
@@ -112,13 +117,14 @@ class Lesson:
         """Whether `sample` has something to draw from."""
         return self._has_teacher or self._has_row
 
+    @uninterrupted
     def observe(
         self, obs: Any, action: Any, reward: Any, next_obs: Any, terminated: Any, truncated: Any, info: Info = None
     ) -> list[Episode]:
         """Stores and reports what one call of `env.step` took and returned. Returns the episodes that ended."""
+        self.ended = ended = []
         self._make_room()
         found = self._observer.observe(obs, action, reward, next_obs, terminated, truncated, info)
-        ended = []
         for step, score in found:
             if score is not None:
                 ended.append(Episode(self._reporter.steps, score))
@@ -136,6 +142,7 @@ class Lesson:
         """Says that the environment was reset. Needed only if its first observation may equal the last one."""
         self._observer.restart(lanes)
 
+    @uninterrupted
     def report(self, rewards: Any, scores: Any = ()) -> None:
         """For a learner with a buffer of its own: its new steps' rewards, and the scores of episodes that ended."""
         self._make_room()
@@ -165,6 +172,7 @@ class Lesson:
             raise FailedPreconditionError("The lesson has no teacher to draw from. Open it with one.")
         return self._take(self._taught, batch_size, beta)
 
+    @uninterrupted
     def update_priorities(self, keys: Any, values: Any) -> None:
         """Gives rows of earlier batches their priorities, such as absolute TD errors. The first call turns them on."""
         self._feed.update_priorities(np.asarray(keys), _numbers("priorities", values))
@@ -179,6 +187,7 @@ class Lesson:
         """The selections and sync decisions so far."""
         return history(self._rpc, pb.ListEventsRequest(lesson=self.id))
 
+    @uninterrupted
     def state_dict(self) -> state.State:
         """What `Registry.lesson(..., resume=)` needs, with the local replay, compressed. It leaves the run as it is.
 
@@ -197,11 +206,18 @@ class Lesson:
             lesson_id=self.id, epoch=reporter.epoch, progress=reporter.progress, replay_steps=self._feed.hosted_steps
         )
         parts = {"checkpoint": checkpoint.SerializeToString(), **reporter.save(), **self._feed.save()}
-        header = {"arguments": self._arguments, "flags": [self._reporter.sync_pending, self._has_row, self._fresh_at]}
+        header: dict[str, Any] = {
+            "arguments": self._arguments,
+            "sync_pending": reporter.sync_pending,
+            "chosen_for": reporter.chosen_for,
+            "has_row": self._has_row,
+            "fresh_at": self._fresh_at,
+        }
         for name, prefetcher in self._prefetchers.items():
             header[name], parts[name] = prefetcher.save()
         return state.dump("lesson", header, parts)
 
+    @uninterrupted
     def pause(self) -> None:
         """Sends the last steps. The lesson stops counting as open until its next report."""
         self._check_open()
@@ -227,6 +243,7 @@ class Lesson:
             if not kind:  # Otherwise the first error is the one to show.
                 raise
 
+    @uninterrupted
     def _take(self, prefetcher: Prefetcher, batch_size: int, beta: float) -> Batch:
         self._check_open()
         if not 0 <= beta <= 1:
@@ -249,6 +266,7 @@ class Lesson:
         if self._feed.backlog:
             self._feed.flush()
 
+    @uninterrupted
     def _drop_prefetched(self) -> None:
         self._fresh_at = self._reporter.steps
         for prefetcher in self._prefetchers.values():

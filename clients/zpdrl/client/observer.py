@@ -28,10 +28,13 @@ class Observer:
         self._lanes = [_Lane() for _ in range(self._layout.lanes)]
         self._shape = (self._layout.lanes,) if description.autoreset else ()
         self._statistics, self._scored_by_game = description.statistics, description.scored_by_game
-        self._last_arrays: list[Array] = []
+        self._has_dummy_steps = description.autoreset == "NextStep" or description.resets_itself
+        self._last_next_obs: Any = None
 
     def restart(self, lanes: Iterable[int] | None = None) -> None:
         for lane in range(len(self._lanes)) if lanes is None else lanes:
+            if lane not in range(len(self._lanes)):
+                raise InvalidArgumentError(f"There is no lane {lane}. Count the {len(self._lanes)} lanes from 0.")
             self._lanes[lane] = _Lane()
 
     def observe(
@@ -43,6 +46,10 @@ class Observer:
             raise InvalidArgumentError(
                 "This environment's rewards or terminals are not the game's, so its score is in `info`. "
                 "Pass `info` to observe()."
+            )
+        if info is not None and not isinstance(info, dict | Mapping):
+            raise InvalidArgumentError(
+                f"info is a {type(info).__name__}, and must be a dict. With DictInfoToList, observe below that wrapper."
             )
         before = [leaf.coerce(obs, shape) for leaf in layout.obs]
         after = [leaf.coerce(next_obs, shape) for leaf in layout.obs]
@@ -61,8 +68,8 @@ class Observer:
             state, done = self._lanes[lane], ended or cut_short
             seen = self._bytes(before, lane)
             if seen != state.next_obs:
-                self._check_not_overwritten(before, after)
-            elif state.done and self._description.autoreset == "NextStep":
+                self._check_not_overwritten(state, seen, obs, next_obs)
+            elif state.done and self._has_dummy_steps:
                 resetting.append(lane)  # A dummy step, which is no transition.
                 continue
             else:
@@ -71,8 +78,8 @@ class Observer:
             result = self._final_obs(info, lane) if final else self._bytes(after, lane)
             first = state.done or seen is not state.next_obs
             step = Step(lane, seen, b"".join(self._bytes(chosen, lane)), rewards[lane], result, ended, cut_short, first)
-            found.append((step, self._reported_score(info, lane) if done and info else None))
-        self._last_arrays = after
+            found.append((step, self._reported_score(info or {}, step) if done else None))
+        self._last_next_obs = next_obs
         self.restart(resetting)
         return [(step, self._advance(step, reported, info)) for step, reported in found]
 
@@ -87,7 +94,7 @@ class Observer:
             self._statistics = self._statistics or "episode"
             return reported
         # A terminal that the statistics pass over is a lost life.
-        lost_life = step.terminated and self._statistics and info is not None
+        lost_life = step.terminated and self._statistics and info
         return state.total if state.done and not lost_life and not self._description.altered else None
 
     def _bytes(self, arrays: list[Array], lane: int) -> list[bytes]:
@@ -113,24 +120,31 @@ class Observer:
             )
         return [leaf.coerce(info["final_obs"][lane]).tobytes() for leaf in self._layout.obs]
 
-    def _reported_score(self, info: Mapping[str, Any], lane: int) -> float | None:
-        key = self._statistics or "episode"
+    def _reported_score(self, info: Mapping[str, Any], step: Step) -> float | None:
+        key, lane = self._statistics or "episode", step.lane
         for place in (info, info.get("final_info", {})):
             statistics = place.get(key)
             if isinstance(statistics, Mapping) and "r" in statistics and (not self._shape or place[f"_{key}"][lane]):
                 score = float(np.ravel(statistics["r"])[lane])
                 check_rewards([score], "score")
                 return score
+        lost_life = step.terminated and self._layout.environment.preprocessing.get("life_terminal") == "true"
+        if self._description.altered and self._scored_by_game and not lost_life:
+            raise InvalidArgumentError(
+                f"A game ended with no score in info[{key!r}]. Put RecordEpisodeStatistics above any time limit and "
+                "below the wrappers that change rewards, and pass its `info`."
+            )
         return None
 
-    def _check_not_overwritten(self, before: list[Array], after: list[Array]) -> None:
+    def _check_not_overwritten(self, state: _Lane, seen: list[bytes], obs: Any, next_obs: Any) -> None:
         """Refuses an obs that the environment wrote the next one over. Its first value is gone."""
-        for i, (old, new, last) in enumerate(zip(before, after, self._last_arrays, strict=False)):
-            if old is new is last and any(
-                state.next_obs and state.next_obs[i] != self._bytes([old], lane)[0]
-                for lane, state in enumerate(self._lanes)
-            ):
+        for leaf, now, last in zip(self._layout.obs, seen, state.next_obs or (), strict=False):
+            arrays = [leaf.of(value) for value in (obs, next_obs, self._last_next_obs)]
+            in_place = all(
+                isinstance(array, np.ndarray) and array.ctypes.data == arrays[0].ctypes.data for array in arrays
+            )
+            if in_place and now != last:
                 raise InvalidArgumentError(
-                    f"The environment writes each {self._layout.obs[i].label} into the same array, so obs is "
-                    "overwritten before observe() sees it. Copy obs before step(), or use the record() wrapper."
+                    f"The environment writes each {leaf.label} into the same array, so obs is overwritten before "
+                    "observe() sees it. Copy obs before step(), or use the record() wrapper."
                 )

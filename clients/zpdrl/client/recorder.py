@@ -9,8 +9,8 @@ import safetensors.numpy
 
 from zpdrl.client import state
 from zpdrl.client.environments import Description
+from zpdrl.client.interrupts import uninterrupted
 from zpdrl.client.observer import Info, Observer
-from zpdrl.client.outbox import join
 from zpdrl.client.rpc import Rpc, build
 from zpdrl.client.views import Episode, Recording, Snapshot
 from zpdrl.client.writer import Writer
@@ -32,34 +32,48 @@ class Recorder:
         recording: resources_pb2.Recording,
         description: Description,
         weights: Callable[[], Weights] | None,
-        saved: Mapping[str, bytes] | None,
+        saved: state.Saved,
     ) -> None:
         self.id, self.name = recording.id, recording.name
         self._rpc, self._weights, self._every = rpc, weights, recording.snapshot_every
         self._observer = Observer(description)
-        self._writer = Writer(rpc, recording, description.layout, saved["unsent"] if saved else b"")
+        self._writer = Writer(rpc, recording, description.layout, saved.parts["unsent"])
         self._window_start = recording.snapshots[-1].stop if recording.snapshots else 0
         # The indices of the snapshots that are waiting for their weights.
-        self._unweighted: list[int] = state.header_of("recorder", saved)["unweighted"] if saved else []
+        self._unweighted: list[int] = saved.header.get("unweighted", [])
         self._staged, self._closed = recording.staged, False
+        self._tried_weights = False
+        # Whether a clean end of the connection's `with` block finishes it, as for a wrapper that was not closed.
+        self.ends_with_connection = False
 
     @property
     def steps(self) -> int:
         return self._writer.steps
 
+    @uninterrupted
     def observe(
         self, obs: Any, action: Any, reward: Any, next_obs: Any, terminated: Any, truncated: Any, info: Info = None
     ) -> list[Episode]:
         """Records what one call of `env.step` took and returned. Returns the episodes that ended."""
-        self._check_open()
-        return self.append(self._observer.observe(obs, action, reward, next_obs, terminated, truncated, info))
+        self._make_room()
+        return self._add(self._observer.observe(obs, action, reward, next_obs, terminated, truncated, info))
 
+    @uninterrupted
     def append(self, steps: Iterable[tuple[Step, float | None]]) -> list[Episode]:
         """For importers: records steps that are in the stored layout already, each with a score if it ends a game."""
+        self._make_room()
+        return self._add(steps)
+
+    def _make_room(self) -> None:
         self._check_open()
-        writer, ended, due = self._writer, [], bool(self._unweighted)
-        if writer.outbox.full:
+        if not self._tried_weights:  # Now, and not hours later at the first snapshot.
+            self._encode(None)
+            self._tried_weights = True
+        if self._writer.outbox.full:
             self.flush()
+
+    def _add(self, steps: Iterable[tuple[Step, float | None]]) -> list[Episode]:
+        writer, ended, due = self._writer, [], bool(self._unweighted)
         for step, score in steps:
             if score is not None:
                 ended.append(Episode(writer.steps, score))
@@ -75,6 +89,7 @@ class Recorder:
         """Says that the environment was reset. Needed only if its first observation may equal the last one."""
         self._observer.restart(lanes)
 
+    @uninterrupted
     def flush(self) -> None:
         """Waits until every step so far is on the registry's disk."""
         self._writer.flush(self._note)
@@ -86,6 +101,7 @@ class Recorder:
         self._window_start = snapshot.stop
         self._unweighted.append(snapshot.index)
 
+    @uninterrupted
     def snapshot(self, start: int, stop: int, score: float | None = None, weights: Weights | None = None) -> Snapshot:
         """Cuts a snapshot by hand. Without a score, it gets the mean of the episodes that end in its window."""
         self._check_open()
@@ -100,16 +116,16 @@ class Recorder:
         snapshot.weights_bytes = len(encoded)
         return Snapshot.of(snapshot)
 
+    @uninterrupted
     def state_dict(self) -> state.State:
         """What `Registry.recorder(..., resume=)` needs. Steps that the registry cannot take now are kept in it."""
         with suppress(*state.POSTPONED):
             self.flush()
         writer = self._writer
         header = {"id": self.id, "name": self.name, "epoch": writer.epoch, "steps": writer.acknowledged}
-        return state.dump(
-            "recorder", header | {"unweighted": self._unweighted}, {"unsent": join(writer.outbox.requests)}
-        )
+        return state.dump("recorder", header | {"unweighted": self._unweighted}, {"unsent": writer.unsent()})
 
+    @uninterrupted
     def finish(self) -> Recording:
         """Makes the recording a teacher."""
         self.flush()

@@ -2,66 +2,39 @@
 
 import os
 import uuid
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
+from weakref import WeakSet
 
 import safetensors.numpy
-from google.protobuf.json_format import MessageToDict
 
-from zpdrl.access import read_pem, read_token
-from zpdrl.client import state
+from zpdrl.client import resuming, state
 from zpdrl.client.backups import save_backup
 from zpdrl.client.embedded import Attachment
-from zpdrl.client.environments import Description, describe
+from zpdrl.client.environments import Description, as_declared, describe
 from zpdrl.client.lesson import LearnerOptions, Lesson, history
 from zpdrl.client.reading import read_steps
 from zpdrl.client.recorder import Recorder, Weights
 from zpdrl.client.reporter import StrategyFunction
-from zpdrl.client.rpc import Reach, Rpc, build
+from zpdrl.client.rpc import Rpc, build
 from zpdrl.client.views import Episode, Event, Finding, LessonSummary, Recording, Selection, Snapshot, Steps
-from zpdrl.errors import FailedPreconditionError, InvalidArgumentError, ZpdrlError
+from zpdrl.errors import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    ResourceExhaustedError,
+    UnavailableError,
+    ZpdrlError,
+)
 from zpdrl.experience.layout import Layout
 from zpdrl.experience.leaf import Array
-from zpdrl.folder import Folder, is_address, registry_target
 from zpdrl.v1 import registry_pb2 as pb
 from zpdrl.v1 import resources_pb2, teaching_pb2
 from zpdrl.v1.experience_pb2 import Environment
 
-_DEFAULT_PATIENCE = 120.0
-_REPLAYS = {"local": resources_pb2.REPLAY_LOCAL, "hosted": resources_pb2.REPLAY_HOSTED}
-
-
-def connect(
-    target: str | os.PathLike[str] | None = None,
-    *,
-    token: str | None = None,
-    tls_ca: str | os.PathLike[str] | None = None,
-    patience: float | None = None,
-) -> "Registry":
-    """Connects to "HOST:PORT", or to a folder, which needs no set-up. By default $ZPDRL_REGISTRY, or ./zpdrl-data.
-
-    The other arguments default to $ZPDRL_TOKEN, $ZPDRL_TLS_CA and $ZPDRL_PATIENCE. `patience` is how many seconds to
-    wait for a registry that is away. Unless it is set, that is 120, and the first contact does not wait.
-    """
-    target = registry_target(target)
-    seconds = _patience(os.environ.get("ZPDRL_PATIENCE") or None if patience is None else patience)
-    reach = Reach(_DEFAULT_PATIENCE) if seconds is None else Reach(seconds, first_patience=seconds)
-    if isinstance(target, str) and is_address(target):
-        authority = tls_ca or os.environ.get("ZPDRL_TLS_CA")
-        pem = read_pem(authority, "CERTIFICATE") if authority else None
-        return Registry(Rpc(target, target, replace(reach, token=read_token(token), authority_pem=pem)))
-    attachment = Attachment(Folder(target))
-    return Registry(Rpc(attachment.address, str(target), replace(reach, revive=attachment.ensure_running)), attachment)
-
-
-def _patience(given: str | float | None) -> float | None:
-    with suppress(ValueError):
-        if given is None or 0 <= float(given) <= 10**6:
-            return None if given is None else float(given)
-    raise InvalidArgumentError(f"The patience is {given!r}. Give a number of seconds, up to a million.")
+_REPLAYS = {None: None, "local": resources_pb2.REPLAY_LOCAL, "hosted": resources_pb2.REPLAY_HOSTED}
 
 
 class Registry:
@@ -69,6 +42,7 @@ class Registry:
 
     def __init__(self, rpc: Rpc, attachment: Attachment | None = None) -> None:
         self._rpc, self._attachment = rpc, attachment
+        self._writers: WeakSet[Recorder | Lesson] = WeakSet()
 
     def recorder(
         self,
@@ -81,11 +55,13 @@ class Registry:
         preprocessing: Mapping[str, object] | None = None,
         staged: bool = False,
         resume: Mapping[str, bytes] | None = None,
+        guard: resuming.Guard = None,
     ) -> Recorder:
         """Starts a recording under a free name, or resumes one from a recorder's `state_dict()`.
 
         `weights` is called whenever a snapshot is cut; `network.state_dict` fits. A `staged` recording is all or
-        nothing: it appears when it is finished, and is deleted if it is not.
+        nothing: it appears when it is finished, and is deleted if it is not. `guard` raises if another process has
+        taken the run over; a resume then never fences that one.
         """
         if weights is not None and not callable(weights):
             raise InvalidArgumentError("`weights` is called at each snapshot. Pass a function, such as net.state_dict.")
@@ -93,6 +69,7 @@ class Registry:
         given = isinstance(env, Environment)
         description = Description(Layout(env), None, False, None) if given else describe(env, preprocessing)
         environment = description.layout.environment
+        saved = state.nothing() if resume is None else state.load("recorder", resume)
         if resume is None:
             request = build(
                 pb.CreateRecordingRequest,
@@ -105,33 +82,32 @@ class Registry:
             )
             recording = self._rpc.call(pb.CreateRecordingResponse, request).recording
         else:
-            saved = state.header_of("recorder", resume)
-            _require_same({"name": saved["name"]}, {"name": name})
-            resuming = pb.ResumeRecordingRequest(
-                recording=saved["id"], epoch=saved["epoch"], steps=saved["steps"], environment=environment
-            )
-            recording = self._rpc.call(pb.ResumeRecordingResponse, resuming).recording
-        return Recorder(self._rpc, recording, description, weights, resume)
+            recording = resuming.resume_recording(self._rpc, saved, name, environment, guard)
+        recorder = Recorder(self._rpc, recording, description, weights, saved)
+        self._writers.add(recorder)
+        return recorder
 
     def lesson(
         self,
         teacher: str | None,
         env: Any,
         *,
-        strategy: str | StrategyFunction = "zone",
-        replay: str = "local",
+        strategy: str | StrategyFunction | None = None,
+        replay: str | None = None,
         name: str = "",
         report_every: int = 250,
         priority_exponent: float = 0.5,
         memory_limit: int | None = None,
         preprocessing: Mapping[str, object] | None = None,
         resume: Mapping[str, bytes] | None = None,
+        guard: resuming.Guard = None,
         **settings: Any,
     ) -> Lesson:
         """Starts a lesson, or resumes one from its `state_dict()`. With no teacher it gives replay and sync alone.
 
-        `settings` are those of zpdrl.v1.LessonSettings: sync, seed, gamma, n_step, capacity, share, anneal_steps,
-        share_floor, share_recovers, min_episodes, score_window and max_holds.
+        `strategy` defaults to "zone" and `replay` to "local". `settings` are those of zpdrl.v1.LessonSettings: sync,
+        seed, gamma, n_step, capacity, share, anneal_steps, share_floor, share_recovers, min_episodes, score_window and
+        max_holds.
         """
         if replay not in _REPLAYS:
             raise InvalidArgumentError(f'replay is {replay!r}. Use "local" or "hosted".')
@@ -140,37 +116,43 @@ class Registry:
         function, rule = (strategy, "manual") if callable(strategy) else (None, strategy)
         options = LearnerOptions(function, report_every, priority_exponent, memory_limit)
         chosen = build(resources_pb2.LessonSettings, strategy=rule, replay=_REPLAYS[replay], **settings)
-        arguments = {"teacher": teacher, **MessageToDict(chosen, preserving_proto_field_name=True)}
         if teacher is not None and self._recording(teacher).environment.preprocessing.get("score") == "learning":
             # That teacher has lost the game's score, so the student is scored on the same scale.
-            preprocessing = {"score": "learning", **(preprocessing or {})}
+            preprocessing = {"score": "learning", **as_declared(preprocessing)}
         description = describe(env, preprocessing)
         environment = description.layout.environment
 
-        if resume is not None:
-            _require_same(state.header_of("lesson", resume)["arguments"], arguments)
-            checkpoint = teaching_pb2.Checkpoint.FromString(resume["checkpoint"])
-            resuming = teaching_pb2.ResumeLessonRequest(checkpoint=checkpoint, environment=environment)
-            lesson = self._rpc.call(teaching_pb2.ResumeLessonResponse, resuming).lesson
-            return Lesson(self._rpc, lesson, description, options, arguments, resume)
-        request = build(
-            teaching_pb2.OpenLessonRequest,
-            teacher=teacher,
-            environment=environment,
-            settings=chosen,
-            name=name,
-            id=uuid.uuid4().hex,
-        )
-        lesson = self._rpc.call(teaching_pb2.OpenLessonResponse, request).lesson
+        saved = state.nothing() if resume is None else state.load("lesson", resume)
+        if resume is None:
+            request = build(
+                teaching_pb2.OpenLessonRequest,
+                teacher=teacher,
+                environment=environment,
+                settings=chosen,
+                name=name,
+                id=uuid.uuid4().hex,
+            )
+            opened = self._rpc.call(teaching_pb2.OpenLessonResponse, request).lesson
+        else:
+            opened = resuming.resume_lesson(
+                self._rpc, saved, resuming.arguments_of(teacher, chosen), environment, guard
+            )
         try:
-            return Lesson(self._rpc, lesson, description, options, arguments)
+            lesson = Lesson(
+                self._rpc, opened, description, options, resuming.arguments_of(teacher, opened.settings), saved
+            )
         except Exception:
-            with suppress(ZpdrlError):
-                self.delete_lesson(lesson.id)
+            if resume is None:
+                with suppress(ZpdrlError):
+                    self.delete_lesson(opened.id)
             raise
+        self._writers.add(lesson)
+        return lesson
 
     def select(self, teacher: str, reward: float, strategy: str = "zone", seed: int | None = None) -> Selection:
         """The snapshots that suit a student whose score is `reward`, and why."""
+        if reward is None:  # Protobuf would take it for 0.
+            raise InvalidArgumentError("The student's score is None. Pass a number.")
         request = build(pb.SelectTeacherRequest, teacher=teacher, reward=reward, strategy=strategy, seed=seed)
         return Selection.of(self._rpc.call(pb.SelectTeacherResponse, request).selection)
 
@@ -241,29 +223,37 @@ class Registry:
 
     def backup(self, path: str | os.PathLike[str], keep: int | None = None) -> Path:
         """Copies the store as of one moment to a new file, or into a folder, of whose backups `keep` then remain."""
-        return save_backup(self._rpc, Path(path), keep)
+        return save_backup(self._rpc, path, keep)
 
     def close(self) -> None:
-        self._rpc.close()
-        if self._attachment:
-            self._attachment.close()
+        """Closes the recorders and lessons that are still open, so that their last steps are kept, and disconnects."""
+        self._rpc.stop_retrying()
+        try:
+            for writer in list(self._writers):
+                self._writers.discard(writer)
+                try:
+                    writer.close()
+                except (UnavailableError, ResourceExhaustedError):
+                    warnings.warn(
+                        f"The registry is away or full, and lacks the last steps of {writer.id}.", stacklevel=2
+                    )
+                except ZpdrlError:  # It has been resumed, finished or deleted since.
+                    pass
+        finally:
+            self._rpc.close()
+            if self._attachment:
+                self._attachment.close()
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        try:
+            for writer in list(self._writers):
+                if isinstance(writer, Recorder) and writer.ends_with_connection:
+                    writer.__exit__(kind)
+        finally:
+            self.close()
 
     def _recording(self, name: str) -> resources_pb2.Recording:
         return self._rpc.call(pb.GetRecordingResponse, build(pb.GetRecordingRequest, recording=name)).recording
-
-
-def _require_same(saved: Mapping[str, Any], given: Mapping[str, Any]) -> None:
-    """Refuses to resume with an argument other than the saved one. One that is left out keeps its saved value."""
-    changed = [
-        f"{key} was {saved.get(key, 'the default')} and is {value}"
-        for key, value in given.items()
-        if saved.get(key) != value
-    ]
-    if changed:
-        raise FailedPreconditionError(f"Cannot resume with other arguments: {'; '.join(changed)}. Pass the first ones.")

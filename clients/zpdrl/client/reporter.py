@@ -1,12 +1,13 @@
 """Reports a student's rewards at fixed step counts, and holds the registry's last decisions."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from zpdrl.client.outbox import Outbox, join
 from zpdrl.client.rpc import Rpc
+from zpdrl.client.state import Saved
 from zpdrl.errors import InvalidArgumentError
 from zpdrl.experience.checks import MAX_STEPS_A_CALL
 from zpdrl.teaching.selection import level
@@ -27,25 +28,24 @@ class Reporter:
         every: int,
         ladder: list[float],
         strategy: StrategyFunction | None,
-        saved: Mapping[str, bytes],
+        saved: Saved,
     ) -> None:
         self._rpc, self._id, self.epoch = rpc, lesson.id, len(lesson.cuts)
         self._periods = (every, SyncRule.parse(lesson.settings.sync).period)
         self._ladder, self._strategy = ladder, strategy if ladder else None
         self.progress, self.share = lesson.progress, lesson.share
         self.score = lesson.score if lesson.HasField("score") else None
-        self.sync_pending = False
+        self.sync_pending: bool = saved.header.get("sync_pending", False)
+        # The level for which the user's strategy last chose.
+        self.chosen_for: float | None = saved.header.get("chosen_for")
         self._level = level(ladder, lesson.score, lesson.progress.episodes, lesson.settings.min_episodes)
-        self.outbox = Outbox(
-            rpc, pb.ReportRewardsRequest, pb.ReportRewardsResponse, self.epoch, saved.get("reports", b"")
-        )
+        self.outbox = Outbox(rpc, pb.ReportRewardsRequest, pb.ReportRewardsResponse, self.epoch, saved.parts["reports"])
         self.steps = lesson.progress.steps + sum(len(request.rewards) for request in self.outbox.requests)
         self._begin_report()
-        pending = pb.ReportRewardsRequest.FromString(saved.get("unreported", b""))
+        pending = pb.ReportRewardsRequest.FromString(saved.parts["unreported"])
         self._rewards, self._episodes = list(pending.rewards), list(pending.episodes)
         self.steps += len(self._rewards)
-        if not self.selection.snapshots:
-            self._select()
+        self._select()
 
     @property
     def selection(self) -> Selection:
@@ -84,9 +84,8 @@ class Reporter:
             self.progress, self.share = reply.progress, reply.share
             self.score = reply.score if reply.HasField("score") else None
             self.sync_pending |= reply.sync
-            if reply.level != self._level:
-                self._level = reply.level
-                self._select()
+            self._level = reply.level
+        self._select()
 
     def save(self) -> dict[str, bytes]:
         """With the steps that are not due yet. Reporting them now would let a checkpoint change the run."""
@@ -94,7 +93,7 @@ class Reporter:
 
     def _select(self) -> None:
         """Runs the user's strategy here, and tells the registry its result."""
-        if not self._strategy:
+        if not self._strategy or self.chosen_for == self._level:
             return
         name = getattr(self._strategy, "__name__", "The strategy")
         result = self._strategy(list(self._ladder), self._level)
@@ -111,3 +110,4 @@ class Reporter:
             lesson=self._id, epoch=self.epoch, weights=weights.astype(float), reason=reason
         )
         self.progress = self._rpc.call(pb.SetSelectionResponse, request).progress
+        self.chosen_for = self._level

@@ -4,7 +4,7 @@ import os
 import random
 import time
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import grpc
@@ -12,6 +12,7 @@ from google.protobuf.message import Message
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from zpdrl.access import header_for
+from zpdrl.client.interrupts import let_through, uninterrupted
 from zpdrl.errors import (
     BY_STATUS,
     FailedPreconditionError,
@@ -121,6 +122,7 @@ class Rpc:
         try:
             for part in call:
                 self._away_since = None
+                let_through()
                 yield part
         except grpc.RpcError as error:
             raise self._translated(error) from None
@@ -130,6 +132,7 @@ class Rpc:
     def collect(self, reply: type[M], request: Message, whole_store: bool = False) -> list[M]:
         return self.retrying(lambda: list(self.stream(reply, request, whole_store)))
 
+    @uninterrupted
     def retrying(self, attempt: Callable[[], T], local: bool = False) -> T:
         """Tries again while the registry is away, for `patience` seconds in all, however many calls that spans.
 
@@ -150,11 +153,15 @@ class Rpc:
             else:
                 self._away_since = self._away_since if local else None
                 return result
+            let_through()
             if self._reach.revive:
                 self._reach.revive()
             # At random, so that many learners do not all return at once.
             time.sleep(pause * (0.5 + _JITTER.random()))
             pause = min(2 * pause, 1.0)
+
+    def stop_retrying(self) -> None:
+        self._reach = replace(self._reach, patience=0.0)
 
     def close(self) -> None:
         if self._process == os.getpid():

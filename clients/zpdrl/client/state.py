@@ -1,10 +1,12 @@
-"""The state_dict of a recorder or a lesson: named byte strings, with a format version."""
+"""The state_dict of a recorder or a lesson: named byte strings, with a format version and checksums."""
 
 import json
+import zlib
+from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from zpdrl.errors import InvalidArgumentError, ResourceExhaustedError, UnavailableError
+from zpdrl.errors import DataLossError, InvalidArgumentError, ResourceExhaustedError, UnavailableError
 
 FORMAT_VERSION = 1
 State = dict[str, bytes]
@@ -12,11 +14,27 @@ State = dict[str, bytes]
 POSTPONED = (UnavailableError, ResourceExhaustedError)
 
 
+class Saved(NamedTuple):
+    header: dict[str, Any]
+    # A part that was left out reads as empty.
+    parts: Mapping[str, bytes]
+
+
+def nothing() -> Saved:
+    return Saved({}, defaultdict(bytes))
+
+
 def dump(kind: str, header: Mapping[str, Any], parts: Mapping[str, bytes]) -> State:
-    return {"header": json.dumps({"kind": kind, "format": FORMAT_VERSION, **header}).encode(), **parts}
+    # Without the empty parts, because torch.load refuses empty bytes.
+    kept = {name: part for name, part in parts.items() if part}
+    checksums = {name: zlib.crc32(part) for name, part in kept.items()}
+    return {
+        "header": json.dumps({"kind": kind, "format": FORMAT_VERSION, "parts": checksums, **header}).encode(),
+        **kept,
+    }
 
 
-def header_of(kind: str, state: Mapping[str, bytes]) -> dict[str, Any]:
+def load(kind: str, state: Mapping[str, bytes]) -> Saved:
     try:
         header: dict[str, Any] = json.loads(state["header"])
         found, version = header["kind"], header["format"]
@@ -28,4 +46,9 @@ def header_of(kind: str, state: Mapping[str, bytes]) -> dict[str, Any]:
         raise InvalidArgumentError(
             f"The state has format {version}; this zpdrl reads up to {FORMAT_VERSION}. Upgrade it."
         )
-    return header
+    for name, checksum in header["parts"].items():
+        if not isinstance(state.get(name), bytes) or zlib.crc32(state[name]) != checksum:
+            raise DataLossError(
+                f"The part {name!r} of the {kind}'s state is missing or damaged. Use another checkpoint."
+            )
+    return Saved(header, defaultdict(bytes, state))

@@ -12,12 +12,14 @@ from zpdrl.client.registry import Registry
 
 
 def record(env: Any, registry: Registry, name: str, **options: Any) -> Any:
-    """Wraps an environment, or a vector one, so that whatever acts in it is recorded. Closing it makes the teacher.
+    """Wraps an environment, or a vector one, so that whatever acts in it is recorded.
 
+    Closing it makes the teacher, and so does a clean end of the connection's `with` block.
     The options are those of `Registry.recorder`. The wrapper's `recorder` attribute is the recorder.
     """
     wrapper = _RecordVector(env) if isinstance(env, gymnasium.vector.VectorEnv) else _RecordSingle(env)
     wrapper.recorder = registry.recorder(name, env, **options)
+    wrapper.recorder.ends_with_connection = True
     return wrapper
 
 
@@ -37,8 +39,8 @@ class _Recording:
     def step(self, action: Any) -> Any:
         chosen = deepcopy(action)
         obs, reward, terminated, truncated, info = self.env.step(action)
-        self.recorder.observe(self._obs, chosen, reward, obs, terminated, truncated, info)
-        self._obs = deepcopy(obs)
+        before, self._obs = self._obs, deepcopy(obs)
+        self.recorder.observe(before, chosen, reward, obs, terminated, truncated, info)
         return obs, reward, terminated, truncated, info
 
     def close(self, **options: Any) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from zpdrl.client.outbox import Outbox
+from zpdrl.client.outbox import Outbox, join
 from zpdrl.client.rpc import Rpc
 from zpdrl.experience.layout import Layout
 from zpdrl.experience.packer import Packer, Step
@@ -36,11 +36,18 @@ class Writer:
 
     def flush(self, on_snapshot: Callable[[Snapshot], None] = lambda _: None) -> None:
         """Puts every step on the registry's disk, and passes on the snapshots that they complete."""
+        # The backlog first, so that failing again and again does not cut the pending steps into tiny chunks.
+        while self.outbox.requests or self._packer.pending:
+            if not self.outbox.requests:
+                self._seal()
+            for reply in self.outbox.send():
+                self.acknowledged = reply.steps
+                for snapshot in reply.snapshots:
+                    on_snapshot(snapshot)
+
+    def unsent(self) -> bytes:
         self._seal()
-        for reply in self.outbox.send():
-            self.acknowledged = reply.steps
-            for snapshot in reply.snapshots:
-                on_snapshot(snapshot)
+        return join(self.outbox.requests)
 
     def _seal(self) -> None:
         if self._packer.pending:

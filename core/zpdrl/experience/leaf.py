@@ -63,12 +63,15 @@ class Leaf:
             return 4, True
         return 1, False
 
+    def of(self, value: Any) -> Any:
+        for key in self.path:
+            value = value[key]
+        return value
+
     def coerce(self, value: Any, lanes: tuple[int, ...] = ()) -> Array:
         """This leaf of a value, or of one value per lane, in its own dtype."""
         try:
-            for key in self.path:
-                value = value[key]
-            array = np.asarray(value)
+            array = np.asarray(self.of(value))
         except (LookupError, TypeError, ValueError, RuntimeError) as error:
             raise InvalidArgumentError(f"{self.label} is missing or is not a NumPy array: {error}") from None
         if array.shape != lanes + self.shape:

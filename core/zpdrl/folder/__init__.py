@@ -28,7 +28,7 @@ def registry_target(given: str | os.PathLike[str] | None) -> str | os.PathLike[s
 def is_address(target: str) -> bool:
     """Whether a --registry value is HOST:PORT rather than a folder."""
     _, colon, port = target.rpartition(":")
-    return bool(colon) and port.isdigit() and "/" not in target
+    return bool(colon) and port.isascii() and port.isdigit() and "/" not in target
 
 
 class FolderInUseError(FailedPreconditionError):
@@ -37,7 +37,7 @@ class FolderInUseError(FailedPreconditionError):
 
 class Folder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser().resolve()
+        self.path = Path(os.path.expanduser(path)).resolve()
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             for name in ("owner.lock", "clients.lock"):

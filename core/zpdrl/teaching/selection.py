@@ -88,7 +88,7 @@ def select(
     elif not above:
         weights, why = {best: 1.0}, f"none is above, so it takes the best, snapshot {best} ({scores[best]:.5g})"
     elif rule.name == "random":
-        index = random.Random(seed).choice(above)
+        index = random.Random(None if seed is None else str(seed)).choice(above)
         weights, why = {index: 1.0}, f"snapshot {index} ({scores[index]:.5g}) is drawn from the {len(above)} above"
     else:
         weights = zone(scores, reward)

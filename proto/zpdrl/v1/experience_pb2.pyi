@@ -91,7 +91,7 @@ class Environment(google.protobuf.message.Message):
     game: builtins.str
     """The task, without namespace, version or case, such as "pong". Compared where both sides give it."""
     lanes: builtins.int
-    """The number of parallel copies of the environment. 0 means 1. Never compared."""
+    """The number of parallel copies of the environment. 0 means 1. It may differ from a teacher's."""
     @property
     def observation(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Field]:
         """The observation's fields. At least one."""

@@ -383,12 +383,15 @@ class ResumeRecordingRequest(google.protobuf.message.Message):
     EPOCH_FIELD_NUMBER: builtins.int
     STEPS_FIELD_NUMBER: builtins.int
     ENVIRONMENT_FIELD_NUMBER: builtins.int
+    PRESENT_EPOCH_FIELD_NUMBER: builtins.int
     recording: builtins.str
     """An unfinished recording."""
     epoch: builtins.int
     """The epoch in which the checkpoint was taken."""
     steps: builtins.int
     """The number of steps at the checkpoint, as an append acknowledged it."""
+    present_epoch: builtins.int
+    """If set, the call is ABORTED in any other epoch. So a resume that arrives late cannot fence a newer one."""
     @property
     def environment(self) -> zpdrl.v1.experience_pb2.Environment:
         """If set, it must agree with the recording's."""
@@ -400,9 +403,11 @@ class ResumeRecordingRequest(google.protobuf.message.Message):
         epoch: builtins.int = ...,
         steps: builtins.int = ...,
         environment: zpdrl.v1.experience_pb2.Environment | None = ...,
+        present_epoch: builtins.int | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["environment", b"environment"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["environment", b"environment", "epoch", b"epoch", "recording", b"recording", "steps", b"steps"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_present_epoch", b"_present_epoch", "environment", b"environment", "present_epoch", b"present_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_present_epoch", b"_present_epoch", "environment", b"environment", "epoch", b"epoch", "present_epoch", b"present_epoch", "recording", b"recording", "steps", b"steps"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_present_epoch", b"_present_epoch"]) -> typing.Literal["present_epoch"] | None: ...
 
 global___ResumeRecordingRequest = ResumeRecordingRequest
 

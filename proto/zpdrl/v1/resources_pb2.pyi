@@ -451,11 +451,11 @@ class Lesson(google.protobuf.message.Message):
     share: builtins.float
     """The teacher's present share of each batch."""
     open: builtins.bool
-    """False once the lesson is closed, or has been silent for ten minutes."""
+    """False once the lesson is closed, or has had no report for ten minutes."""
     create_time: builtins.float
     """Seconds since 1970."""
     update_time: builtins.float
-    """When the learner was last heard from, in seconds since 1970."""
+    """When it was last opened, resumed, closed or reported to, in seconds since 1970."""
     @property
     def environment(self) -> zpdrl.v1.experience_pb2.Environment:
         """The student's environment."""

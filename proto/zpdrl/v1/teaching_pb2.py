@@ -26,7 +26,7 @@ from zpdrl.v1 import experience_pb2 as zpdrl_dot_v1_dot_experience__pb2
 from zpdrl.v1 import resources_pb2 as zpdrl_dot_v1_dot_resources__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17zpdrl/v1/teaching.proto\x12\x08zpdrl.v1\x1a\x19zpdrl/v1/experience.proto\x1a\x18zpdrl/v1/resources.proto\"\x96\x01\n\x11OpenLessonRequest\x12\x0f\n\x07teacher\x18\x01 \x01(\t\x12*\n\x0b\x65nvironment\x18\x02 \x01(\x0b\x32\x15.zpdrl.v1.Environment\x12*\n\x08settings\x18\x03 \x01(\x0b\x32\x18.zpdrl.v1.LessonSettings\x12\x0c\n\x04name\x18\x04 \x01(\t\x12\n\n\x02id\x18\x05 \x01(\t\"6\n\x12OpenLessonResponse\x12 \n\x06lesson\x18\x01 \x01(\x0b\x32\x10.zpdrl.v1.Lesson\"{\n\x14ReportRewardsRequest\x12\x0e\n\x06lesson\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\r\x12\x0e\n\x06offset\x18\x03 \x01(\x04\x12\x0f\n\x07rewards\x18\x04 \x03(\x01\x12#\n\x08\x65pisodes\x18\x05 \x03(\x0b\x32\x11.zpdrl.v1.Episode\"\xd0\x01\n\x15ReportRewardsResponse\x12&\n\tselection\x18\x01 \x01(\x0b\x32\x13.zpdrl.v1.Selection\x12\r\n\x05share\x18\x02 \x01(\x01\x12\x0c\n\x04sync\x18\x03 \x01(\x08\x12\x12\n\x05score\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\r\n\x05level\x18\x05 \x01(\x01\x12\x1f\n\x06\x65vents\x18\x06 \x03(\x0b\x32\x0f.zpdrl.v1.Event\x12$\n\x08progress\x18\x07 \x01(\x0b\x32\x12.zpdrl.v1.ProgressB\x08\n\x06_score\"U\n\x13SetSelectionRequest\x12\x0e\n\x06lesson\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\r\x12\x0f\n\x07weights\x18\x03 \x03(\x01\x12\x0e\n\x06reason\x18\x04 \x01(\t\"<\n\x14SetSelectionResponse\x12$\n\x08progress\x18\x01 \x01(\x0b\x32\x12.zpdrl.v1.Progress\"(\n\x06\x43ursor\x12\x0f\n\x07\x62\x61tches\x18\x01 \x01(\x04\x12\r\n\x05\x63\x61rry\x18\x02 \x01(\x01\"\xad\x01\n\x14SampleBatchesRequest\x12\x0e\n\x06lesson\x18\x01 \x01(\t\x12\x12\n\nbatch_size\x18\x02 \x01(\r\x12\r\n\x05\x63ount\x18\x03 \x01(\r\x12\x0e\n\x06packed\x18\x04 \x01(\x08\x12\x1a\n\x12known_dictionaries\x18\x05 \x03(\x04\x12 \n\x06\x63ursor\x18\x06 \x01(\x0b\x32\x10.zpdrl.v1.Cursor\x12\x14\n\x0cteacher_only\x18\x07 \x01(\x08\"z\n\tBatchPart\x12\x1e\n\x04rows\x18\x01 \x01(\x0b\x32\x0e.zpdrl.v1.RowsH\x00\x12&\n\x06packed\x18\x02 \x01(\x0b\x32\x14.zpdrl.v1.PackedRowsH\x00\x12\x1d\n\x03\x65nd\x18\x03 \x01(\x0b\x32\x10.zpdrl.v1.CursorB\x06\n\x04\x66orm\"g\n\x15SampleBatchesResponse\x12*\n\x0c\x64ictionaries\x18\x01 \x03(\x0b\x32\x14.zpdrl.v1.Dictionary\x12\"\n\x05parts\x18\x02 \x03(\x0b\x32\x13.zpdrl.v1.BatchPart\"8\n\x17\x43heckpointLessonRequest\x12\x0e\n\x06lesson\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\r\"D\n\x18\x43heckpointLessonResponse\x12(\n\ncheckpoint\x18\x01 \x01(\x0b\x32\x14.zpdrl.v1.Checkpoint\"j\n\nCheckpoint\x12\x11\n\tlesson_id\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\r\x12$\n\x08progress\x18\x03 \x01(\x0b\x32\x12.zpdrl.v1.Progress\x12\x14\n\x0creplay_steps\x18\x04 \x01(\x04\"k\n\x13ResumeLessonRequest\x12(\n\ncheckpoint\x18\x01 \x01(\x0b\x32\x14.zpdrl.v1.Checkpoint\x12*\n\x0b\x65nvironment\x18\x02 \x01(\x0b\x32\x15.zpdrl.v1.Environment\"8\n\x14ResumeLessonResponse\x12 \n\x06lesson\x18\x01 \x01(\x0b\x32\x10.zpdrl.v1.Lesson\"3\n\x12\x43loseLessonRequest\x12\x0e\n\x06lesson\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\r\"\x15\n\x13\x43loseLessonResponse\"\"\n\x10GetLessonRequest\x12\x0e\n\x06lesson\x18\x01 \x01(\t\"5\n\x11GetLessonResponse\x12 \n\x06lesson\x18\x01 \x01(\x0b\x32\x10.zpdrl.v1.Lesson\"\x14\n\x12ListLessonsRequest\"7\n\x13ListLessonsResponse\x12 \n\x06lesson\x18\x01 \x01(\x0b\x32\x10.zpdrl.v1.Lesson\"1\n\x11ListEventsRequest\x12\x0e\n\x06lesson\x18\x01 \x01(\t\x12\x0c\n\x04skip\x18\x02 \x01(\x04\"5\n\x12ListEventsResponse\x12\x1f\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x0f.zpdrl.v1.Event\"%\n\x13\x44\x65leteLessonRequest\x12\x0e\n\x06lesson\x18\x01 \x01(\t\"\x16\n\x14\x44\x65leteLessonResponse2\xec\x06\n\x08Teaching\x12G\n\nOpenLesson\x12\x1b.zpdrl.v1.OpenLessonRequest\x1a\x1c.zpdrl.v1.OpenLessonResponse\x12P\n\rReportRewards\x12\x1e.zpdrl.v1.ReportRewardsRequest\x1a\x1f.zpdrl.v1.ReportRewardsResponse\x12M\n\x0cSetSelection\x12\x1d.zpdrl.v1.SetSelectionRequest\x1a\x1e.zpdrl.v1.SetSelectionResponse\x12R\n\rSampleBatches\x12\x1e.zpdrl.v1.SampleBatchesRequest\x1a\x1f.zpdrl.v1.SampleBatchesResponse0\x01\x12Y\n\x10\x43heckpointLesson\x12!.zpdrl.v1.CheckpointLessonRequest\x1a\".zpdrl.v1.CheckpointLessonResponse\x12M\n\x0cResumeLesson\x12\x1d.zpdrl.v1.ResumeLessonRequest\x1a\x1e.zpdrl.v1.ResumeLessonResponse\x12J\n\x0b\x43loseLesson\x12\x1c.zpdrl.v1.CloseLessonRequest\x1a\x1d.zpdrl.v1.CloseLessonResponse\x12\x44\n\tGetLesson\x12\x1a.zpdrl.v1.GetLessonRequest\x1a\x1b.zpdrl.v1.GetLessonResponse\x12L\n\x0bListLessons\x12\x1c.zpdrl.v1.ListLessonsRequest\x1a\x1d.zpdrl.v1.ListLessonsResponse0\x01\x12I\n\nListEvents\x12\x1b.zpdrl.v1.ListEventsRequest\x1a\x1c.zpdrl.v1.ListEventsResponse0\x01\x12M\n\x0c\x44\x65leteLesson\x12\x1d.zpdrl.v1.DeleteLessonRequest\x1a\x1e.zpdrl.v1.DeleteLessonResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17zpdrl/v1/teaching.proto\x12\x08zpdrl.v1\x1a\x19zpdrl/v1/experience.proto\x1a\x18zpdrl/v1/resources.proto\"\x96\x01\n\x11OpenLessonRequest\x12\x0f\n\x07teacher\x18\x01 \x01(\t\x12*\n\x0b\x65nvironment\x18\x02 \x01(\x0b\x32\x15.zpdrl.v1.Environment\x12*\n\x08settings\x18\x03 \x01(\x0b\x32\x18.zpdrl.v1.LessonSettings\x12\x0c\n\x04name\x18\x04 \x01(\t\x12\n\n\x02id\x18\x05 \x01(\t\"6\n\x12OpenLessonResponse\x12 \n\x06lesson\x18\x01 \x01(\x0b\x32\x10.zpdrl.v1.Lesson\"{\n\x14ReportRewardsRequest\x12\x0e\n\x06lesson\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\r\x12\x0e\n\x06offset\x18\x03 \x01(\x04\x12\x0f\n\x07rewards\x18\x04 \x03(\x01\x12#\n\x08\x65pisodes\x18\x05 \x03(\x0b\x32\x11.zpdrl.v1.Episode\"\xd0\x01\n\x15ReportRewardsResponse\x12&\n\tselection\x18\x01 \x01(\x0b\x32\x13.zpdrl.v1.Selection\x12\r\n\x05share\x18\x02 \x01(\x01\x12\x0c\n\x04sync\x18\x03 \x01(\x08\x12\x12\n\x05score\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\r\n\x05level\x18\x05 \x01(\x01\x12\x1f\n\x06\x65vents\x18\x06 \x03(\x0b\x32\x0f.zpdrl.v1.Event\x12$\n\x08progress\x18\x07 \x01(\x0b\x32\x12.zpdrl.v1.ProgressB\x08\n\x06_score\"U\n\x13SetSelectionRequest\x12\x0e\n\x06lesson\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\r\x12\x0f\n\x07weights\x18\x03 \x03(\x01\x12\x0e\n\x06reason\x18\x04 \x01(\t\"<\n\x14SetSelectionResponse\x12$\n\x08progress\x18\x01 \x01(\x0b\x32\x12.zpdrl.v1.Progress\"(\n\x06\x43ursor\x12\x0f\n\x07\x62\x61tches\x18\x01 \x01(\x04\x12\r\n\x05\x63\x61rry\x18\x02 \x01(\x01\"\xad\x01\n\x14SampleBatchesRequest\x12\x0e\n\x06lesson\x18\x01 \x01(\t\x12\x12\n\nbatch_size\x18\x02 \x01(\r\x12\r\n\x05\x63ount\x18\x03 \x01(\r\x12\x0e\n\x06packed\x18\x04 \x01(\x08\x12\x1a\n\x12known_dictionaries\x18\x05 \x03(\x04\x12 \n\x06\x63ursor\x18\x06 \x01(\x0b\x32\x10.zpdrl.v1.Cursor\x12\x14\n\x0cteacher_only\x18\x07 \x01(\x08\"z\n\tBatchPart\x12\x1e\n\x04rows\x18\x01 \x01(\x0b\x32\x0e.zpdrl.v1.RowsH\x00\x12&\n\x06packed\x18\x02 \x01(\x0b\x32\x14.zpdrl.v1.PackedRowsH\x00\x12\x1d\n\x03\x65nd\x18\x03 \x01(\x0b\x32\x10.zpdrl.v1.CursorB\x06\n\x04\x66orm\"g\n\x15SampleBatchesResponse\x12*\n\x0c\x64ictionaries\x18\x01 \x03(\x0b\x32\x14.zpdrl.v1.Dictionary\x12\"\n\x05parts\x18\x02 \x03(\x0b\x32\x13.zpdrl.v1.BatchPart\"8\n\x17\x43heckpointLessonRequest\x12\x0e\n\x06lesson\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\r\"D\n\x18\x43heckpointLessonResponse\x12(\n\ncheckpoint\x18\x01 \x01(\x0b\x32\x14.zpdrl.v1.Checkpoint\"j\n\nCheckpoint\x12\x11\n\tlesson_id\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\r\x12$\n\x08progress\x18\x03 \x01(\x0b\x32\x12.zpdrl.v1.Progress\x12\x14\n\x0creplay_steps\x18\x04 \x01(\x04\"\x99\x01\n\x13ResumeLessonRequest\x12(\n\ncheckpoint\x18\x01 \x01(\x0b\x32\x14.zpdrl.v1.Checkpoint\x12*\n\x0b\x65nvironment\x18\x02 \x01(\x0b\x32\x15.zpdrl.v1.Environment\x12\x1a\n\rpresent_epoch\x18\x03 \x01(\rH\x00\x88\x01\x01\x42\x10\n\x0e_present_epoch\"8\n\x14ResumeLessonResponse\x12 \n\x06lesson\x18\x01 \x01(\x0b\x32\x10.zpdrl.v1.Lesson\"3\n\x12\x43loseLessonRequest\x12\x0e\n\x06lesson\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\r\"\x15\n\x13\x43loseLessonResponse\"\"\n\x10GetLessonRequest\x12\x0e\n\x06lesson\x18\x01 \x01(\t\"5\n\x11GetLessonResponse\x12 \n\x06lesson\x18\x01 \x01(\x0b\x32\x10.zpdrl.v1.Lesson\"\x14\n\x12ListLessonsRequest\"7\n\x13ListLessonsResponse\x12 \n\x06lesson\x18\x01 \x01(\x0b\x32\x10.zpdrl.v1.Lesson\"1\n\x11ListEventsRequest\x12\x0e\n\x06lesson\x18\x01 \x01(\t\x12\x0c\n\x04skip\x18\x02 \x01(\x04\"5\n\x12ListEventsResponse\x12\x1f\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x0f.zpdrl.v1.Event\"%\n\x13\x44\x65leteLessonRequest\x12\x0e\n\x06lesson\x18\x01 \x01(\t\"\x16\n\x14\x44\x65leteLessonResponse2\xec\x06\n\x08Teaching\x12G\n\nOpenLesson\x12\x1b.zpdrl.v1.OpenLessonRequest\x1a\x1c.zpdrl.v1.OpenLessonResponse\x12P\n\rReportRewards\x12\x1e.zpdrl.v1.ReportRewardsRequest\x1a\x1f.zpdrl.v1.ReportRewardsResponse\x12M\n\x0cSetSelection\x12\x1d.zpdrl.v1.SetSelectionRequest\x1a\x1e.zpdrl.v1.SetSelectionResponse\x12R\n\rSampleBatches\x12\x1e.zpdrl.v1.SampleBatchesRequest\x1a\x1f.zpdrl.v1.SampleBatchesResponse0\x01\x12Y\n\x10\x43heckpointLesson\x12!.zpdrl.v1.CheckpointLessonRequest\x1a\".zpdrl.v1.CheckpointLessonResponse\x12M\n\x0cResumeLesson\x12\x1d.zpdrl.v1.ResumeLessonRequest\x1a\x1e.zpdrl.v1.ResumeLessonResponse\x12J\n\x0b\x43loseLesson\x12\x1c.zpdrl.v1.CloseLessonRequest\x1a\x1d.zpdrl.v1.CloseLessonResponse\x12\x44\n\tGetLesson\x12\x1a.zpdrl.v1.GetLessonRequest\x1a\x1b.zpdrl.v1.GetLessonResponse\x12L\n\x0bListLessons\x12\x1c.zpdrl.v1.ListLessonsRequest\x1a\x1d.zpdrl.v1.ListLessonsResponse0\x01\x12I\n\nListEvents\x12\x1b.zpdrl.v1.ListEventsRequest\x1a\x1c.zpdrl.v1.ListEventsResponse0\x01\x12M\n\x0c\x44\x65leteLesson\x12\x1d.zpdrl.v1.DeleteLessonRequest\x1a\x1e.zpdrl.v1.DeleteLessonResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -59,30 +59,30 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CHECKPOINTLESSONRESPONSE']._serialized_end=1357
   _globals['_CHECKPOINT']._serialized_start=1359
   _globals['_CHECKPOINT']._serialized_end=1465
-  _globals['_RESUMELESSONREQUEST']._serialized_start=1467
-  _globals['_RESUMELESSONREQUEST']._serialized_end=1574
-  _globals['_RESUMELESSONRESPONSE']._serialized_start=1576
-  _globals['_RESUMELESSONRESPONSE']._serialized_end=1632
-  _globals['_CLOSELESSONREQUEST']._serialized_start=1634
-  _globals['_CLOSELESSONREQUEST']._serialized_end=1685
-  _globals['_CLOSELESSONRESPONSE']._serialized_start=1687
-  _globals['_CLOSELESSONRESPONSE']._serialized_end=1708
-  _globals['_GETLESSONREQUEST']._serialized_start=1710
-  _globals['_GETLESSONREQUEST']._serialized_end=1744
-  _globals['_GETLESSONRESPONSE']._serialized_start=1746
-  _globals['_GETLESSONRESPONSE']._serialized_end=1799
-  _globals['_LISTLESSONSREQUEST']._serialized_start=1801
-  _globals['_LISTLESSONSREQUEST']._serialized_end=1821
-  _globals['_LISTLESSONSRESPONSE']._serialized_start=1823
-  _globals['_LISTLESSONSRESPONSE']._serialized_end=1878
-  _globals['_LISTEVENTSREQUEST']._serialized_start=1880
-  _globals['_LISTEVENTSREQUEST']._serialized_end=1929
-  _globals['_LISTEVENTSRESPONSE']._serialized_start=1931
-  _globals['_LISTEVENTSRESPONSE']._serialized_end=1984
-  _globals['_DELETELESSONREQUEST']._serialized_start=1986
-  _globals['_DELETELESSONREQUEST']._serialized_end=2023
-  _globals['_DELETELESSONRESPONSE']._serialized_start=2025
-  _globals['_DELETELESSONRESPONSE']._serialized_end=2047
-  _globals['_TEACHING']._serialized_start=2050
-  _globals['_TEACHING']._serialized_end=2926
+  _globals['_RESUMELESSONREQUEST']._serialized_start=1468
+  _globals['_RESUMELESSONREQUEST']._serialized_end=1621
+  _globals['_RESUMELESSONRESPONSE']._serialized_start=1623
+  _globals['_RESUMELESSONRESPONSE']._serialized_end=1679
+  _globals['_CLOSELESSONREQUEST']._serialized_start=1681
+  _globals['_CLOSELESSONREQUEST']._serialized_end=1732
+  _globals['_CLOSELESSONRESPONSE']._serialized_start=1734
+  _globals['_CLOSELESSONRESPONSE']._serialized_end=1755
+  _globals['_GETLESSONREQUEST']._serialized_start=1757
+  _globals['_GETLESSONREQUEST']._serialized_end=1791
+  _globals['_GETLESSONRESPONSE']._serialized_start=1793
+  _globals['_GETLESSONRESPONSE']._serialized_end=1846
+  _globals['_LISTLESSONSREQUEST']._serialized_start=1848
+  _globals['_LISTLESSONSREQUEST']._serialized_end=1868
+  _globals['_LISTLESSONSRESPONSE']._serialized_start=1870
+  _globals['_LISTLESSONSRESPONSE']._serialized_end=1925
+  _globals['_LISTEVENTSREQUEST']._serialized_start=1927
+  _globals['_LISTEVENTSREQUEST']._serialized_end=1976
+  _globals['_LISTEVENTSRESPONSE']._serialized_start=1978
+  _globals['_LISTEVENTSRESPONSE']._serialized_end=2031
+  _globals['_DELETELESSONREQUEST']._serialized_start=2033
+  _globals['_DELETELESSONREQUEST']._serialized_end=2070
+  _globals['_DELETELESSONRESPONSE']._serialized_start=2072
+  _globals['_DELETELESSONRESPONSE']._serialized_end=2094
+  _globals['_TEACHING']._serialized_start=2097
+  _globals['_TEACHING']._serialized_end=2973
 # @@protoc_insertion_point(module_scope)

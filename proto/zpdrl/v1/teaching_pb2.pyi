@@ -9,7 +9,8 @@ A client that has nothing but these protos calls OpenLesson with REPLAY_HOSTED, 
   3. ReportRewards for the same steps. If the reply says `sync`, copy the online network to the target.
   4. SampleBatches, and learn from each batch.
 
-A field named `lesson` takes an id, the start of one, or a name that one lesson has. Errors are as in registry.proto.
+A field named `lesson` takes an id, its first 8 or more digits, or a name that one lesson has.
+Errors are as in registry.proto.
 """
 
 import builtins
@@ -437,6 +438,9 @@ class ResumeLessonRequest(google.protobuf.message.Message):
 
     CHECKPOINT_FIELD_NUMBER: builtins.int
     ENVIRONMENT_FIELD_NUMBER: builtins.int
+    PRESENT_EPOCH_FIELD_NUMBER: builtins.int
+    present_epoch: builtins.int
+    """If set, the call is ABORTED in any other epoch. So a resume that arrives late cannot fence a newer one."""
     @property
     def checkpoint(self) -> global___Checkpoint:
         """As CheckpointLesson returned it."""
@@ -450,9 +454,11 @@ class ResumeLessonRequest(google.protobuf.message.Message):
         *,
         checkpoint: global___Checkpoint | None = ...,
         environment: zpdrl.v1.experience_pb2.Environment | None = ...,
+        present_epoch: builtins.int | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["checkpoint", b"checkpoint", "environment", b"environment"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["checkpoint", b"checkpoint", "environment", b"environment"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_present_epoch", b"_present_epoch", "checkpoint", b"checkpoint", "environment", b"environment", "present_epoch", b"present_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_present_epoch", b"_present_epoch", "checkpoint", b"checkpoint", "environment", b"environment", "present_epoch", b"present_epoch"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_present_epoch", b"_present_epoch"]) -> typing.Literal["present_epoch"] | None: ...
 
 global___ResumeLessonRequest = ResumeLessonRequest
 

@@ -118,7 +118,8 @@ class TeachingServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def SampleBatches(self, request, context):
-        """Returns a number of blended batches, under the selection and share at the time of the call. Hosted replay only.
+        """Returns a number of blended batches, under the selection and share at the time of the call.
+        It needs hosted replay, or `teacher_only`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

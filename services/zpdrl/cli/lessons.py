@@ -8,9 +8,10 @@ import typer
 
 from zpdrl.cli.options import JsonOption, RegistryOption, connect
 from zpdrl.cli.printing import pairs, print_facts, print_json, print_table
+from zpdrl.folder import registry_target
 
 app = typer.Typer(help="List, show and delete lessons.", no_args_is_help=True)
-Reference = Annotated[str, typer.Argument(help="The lesson's id, the start of it, or its name.")]
+Reference = Annotated[str, typer.Argument(help="The lesson's name, its id, or the first 8 digits of that.")]
 
 
 @app.command("list")
@@ -21,7 +22,7 @@ def list_lessons(registry: RegistryOption = None, as_json: JsonOption = False) -
     if as_json:
         print_json(lessons)
     elif not lessons:
-        print("No lessons yet. Start one with `zpdrl train ENV --teacher NAME`.")
+        print(f"No lessons yet in {registry_target(registry)}. Start one with `zpdrl train ENV --teacher NAME`.")
     else:
         rows = [(x.id[:8], x.name, x.env_id, x.teacher, x.open, x.steps, x.score, round(x.share, 3)) for x in lessons]
         print_table(["id", "name", "environment", "teacher", "open", "steps", "score", "share"], rows)

@@ -50,11 +50,12 @@ def serve(
     log_to_stderr()
     tune_interpreter()
     folder = folder_of(registry, "serve")
-    server = Server(folder, listen, token, (tls_cert, tls_key) if tls_cert and tls_key else None, HANDOVER_SECONDS)
+    tls = (tls_cert, tls_key) if tls_cert and tls_key else None
+    server = Server(folder, listen, token, tls, HANDOVER_SECONDS)
     with ExitStack() as stack:
         try:
             if monitor:
-                endpoint = Endpoint(monitor, token, server.metrics.collectors, lambda: server.serving)
+                endpoint = Endpoint(monitor, token, server.metrics.collectors, lambda: server.serving, tls)
                 monitor = stack.enter_context(closing(endpoint)).address
             log("serving", address=server.address, monitor=monitor, needs_token=bool(token), tls=bool(tls_cert))
             print(f"Serving {folder.path} on {server.address}", flush=True)

@@ -18,7 +18,7 @@ app = typer.Typer(help="Verify, back up and restore a registry's store.", no_arg
 def _existing(registry: str | None) -> str:
     """A mistyped folder would otherwise be made, and then verify and back up as an empty store."""
     target = str(registry_target(registry))
-    if not is_address(target) and not os.path.exists(Path(target, "data.mdb").expanduser()):
+    if not is_address(target) and not Path(os.path.expanduser(target), "data.mdb").exists():
         raise NotFoundError(f"There is no store in {target}. Name the registry with --registry.")
     return target
 
@@ -41,7 +41,7 @@ def verify(registry: RegistryOption = None, as_json: JsonOption = False) -> None
 
 @app.command()
 def backup(
-    file: Annotated[Path, typer.Argument(help="A new file, or a folder in which to make one named after the time.")],
+    file: Annotated[str, typer.Argument(help="A new file, or a folder in which to make one named after the time.")],
     keep: Annotated[int | None, typer.Option(min=1, help="Then delete all but this many of the folder's.")] = None,
     registry: RegistryOption = None,
 ) -> None:

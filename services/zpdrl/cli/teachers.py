@@ -6,6 +6,7 @@ import typer
 
 from zpdrl.cli.options import JsonOption, RegistryOption, connect
 from zpdrl.cli.printing import pairs, print_facts, print_json, print_table
+from zpdrl.folder import registry_target
 
 app = typer.Typer(help="List, show, finish, import, export and delete teachers.", no_args_is_help=True)
 _LOST_SCORE = "the game's is lost, so it and its students are scored by the sum of their learning rewards"
@@ -20,7 +21,7 @@ def list_teachers(registry: RegistryOption = None, as_json: JsonOption = False) 
     if as_json:
         print_json(teachers)
     elif not teachers:
-        print("No teachers yet. Record one with `zpdrl train ENV --record NAME`.")
+        print(f"No teachers yet in {registry_target(registry)}. Record one with `zpdrl train ENV --record NAME`.")
     else:
         rows = [
             (

@@ -1,10 +1,12 @@
 """An HTTP endpoint with /healthz and Prometheus's /metrics."""
 
 import socket
+import ssl
 import threading
 from collections.abc import Callable
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 
@@ -15,7 +17,14 @@ from zpdrl.errors import FailedPreconditionError
 class Endpoint:
     """Where there is a token, /metrics needs it. /healthz never does, so that probes can use it."""
 
-    def __init__(self, listen: str, token: str | None, metrics: CollectorRegistry, healthy: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        listen: str,
+        token: str | None,
+        metrics: CollectorRegistry,
+        healthy: Callable[[], bool],
+        tls: tuple[Path, Path] | None = None,
+    ) -> None:
         host, port = check_listen(listen, token)
 
         class Handler(BaseHTTPRequestHandler):
@@ -44,10 +53,20 @@ class Endpoint:
         class HttpServer(ThreadingHTTPServer):
             address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
 
+            def handle_error(self, request: object, client_address: object) -> None:
+                """A caller that hangs up, or fails the handshake, is no fault of ours."""
+
         try:
             self._server = HttpServer((host.strip("[]"), port), Handler)
         except OSError as error:
             raise FailedPreconditionError(f"Cannot listen on {listen}: {error.strerror}. Choose another.") from None
+        if tls:
+            context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+            context.load_cert_chain(*tls)
+            # The handshake waits for the caller's own thread, so a silent caller blocks nobody.
+            self._server.socket = context.wrap_socket(
+                self._server.socket, server_side=True, do_handshake_on_connect=False
+            )
         self.address = f"{host}:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.1,), daemon=True).start()
 

@@ -18,6 +18,7 @@ from zpdrl.registry.writers import check_epoch, is_id, is_name
 from zpdrl.v1.resources_pb2 import Lesson, Recording
 
 SILENCE_SECONDS = 600
+_SHORTEST_PREFIX = 8
 MAX_RECORDS = 100_000
 Record = TypeVar("Record", Recording, Lesson)
 
@@ -52,9 +53,10 @@ def sound(txn: Transaction, kind: type[Record], table: Table) -> Iterator[Record
 def erase_abandoned(txn: Transaction) -> None:
     """Erases the staged recordings whose writers have gone."""
     for an_id in txn.owners(Table.STAGED):
-        recording = txn.message(Recording, Table.RECORDINGS, an_id)
-        if recording and time.time() - recording.update_time > SILENCE_SECONDS:
-            erase(txn, an_id)
+        with suppress(DataLossError):  # A damaged one is no more use than an abandoned one.
+            if time.time() - find_recording(txn, an_id).update_time <= SILENCE_SECONDS:
+                continue
+        erase(txn, an_id)
 
 
 def require_room(txn: Transaction, table: Table) -> None:
@@ -127,7 +129,7 @@ def lesson_id(txn: Transaction, reference: str) -> str:
     found = []
     if is_name(reference):
         found = [lesson.id for lesson in sound(txn, Lesson, Table.LESSONS) if lesson.name == reference]
-    if not found and (is_name(reference) or is_id(reference)):
+    if not found and len(reference) >= _SHORTEST_PREFIX and (is_name(reference) or is_id(reference)):
         found = txn.owners(Table.LESSONS, reference)
     if not found:
         raise NotFoundError(f"There is no lesson {reference[:200]!r}. See `zpdrl lessons list`.")

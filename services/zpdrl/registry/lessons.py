@@ -116,8 +116,9 @@ class Lessons:
 
     def resume_lesson(self, request: pb.ResumeLessonRequest) -> pb.ResumeLessonResponse:
         checkpoint = request.checkpoint
+        present = request.present_epoch if request.HasField("present_epoch") else None
         with self._store.write() as txn:
-            lesson = catalogue.find_lesson(txn, checkpoint.lesson_id)
+            lesson = catalogue.find_lesson(txn, checkpoint.lesson_id, present)
             if request.HasField("environment"):
                 require_agreement(lesson.environment, label(lesson), request.environment, same_lanes=True)
             steps = checkpoint.progress.steps

@@ -165,8 +165,9 @@ class Recordings:
         return pb.FinishRecordingResponse(recording=recording)
 
     def resume_recording(self, request: pb.ResumeRecordingRequest) -> pb.ResumeRecordingResponse:
+        present = request.present_epoch if request.HasField("present_epoch") else None
         with self._store.write() as txn:
-            recording = _named(catalogue.find_unfinished(txn, request.recording, None))
+            recording = _named(catalogue.find_unfinished(txn, request.recording, present))
             if request.HasField("environment"):
                 require_agreement(recording.environment, label(recording), request.environment, same_lanes=True)
             resume(txn, recording, request.epoch, request.steps)

@@ -18,7 +18,7 @@ def observing(space):
 
 
 def lanes(registry):
-    weights = iter(range(99))
+    weights = iter(range(-1, 99))  # The recorder tries the function once before the first step.
     options = {
         "snapshot_every": 30,
         "settings": {"agent": "random"},
