@@ -116,8 +116,10 @@ def test_bad_input_leaves_nothing_behind(run, registry, tmp_path, overrides, err
 
 def test_a_run_never_takes_over_anothers_folder(run, tmp_path):
     def intrude(_row):
-        with pytest.raises(FailedPreconditionError, match="Another process"):
-            run(echo(steps=40), resume=True)
+        with pytest.raises(AlreadyExistsError, match="--resume"):
+            run(echo(steps=40))
+        with pytest.raises(FailedPreconditionError, match="other settings"):
+            run(echo(steps=40, seed=1), resume=True)
 
     first = run(echo(steps=40), on_progress=intrude)
     with pytest.raises(AlreadyExistsError, match="--resume"):

@@ -1,7 +1,7 @@
 """`zpdrl train`, `eval` and `demo`. The learner is imported inside them, because torch is optional and slow to load."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean, pstdev
@@ -47,6 +47,8 @@ def train(
     resume: Annotated[bool, typer.Option("--resume", help="Continue from the run's checkpoint, if any.")] = False,
     set_: SetOption = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print every setting as JSON, and stop.")] = False,
+    monitor: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Serve /healthz and /metrics.")] = None,
+    log_json: Annotated[bool, typer.Option("--log-json", help="Log JSON lines in place of the progress.")] = False,
     registry: RegistryOption = None,
 ) -> None:
     """Train a Q-learner, alone or from a teacher, and optionally record it as a teacher."""
@@ -64,10 +66,15 @@ def train(
         return
 
     from zpdrl.learner import folders, training
+    from zpdrl.learner.monitor import Monitor
+    from zpdrl.monitoring.logs import log_to_stderr
 
     folder = out or folders.default_folder(settings, resume)
-    with connect(registry) as connection, _progress_bar("training", settings) as show:
-        run = training.train(settings, connection, folder, resume, show)
+    if log_json:
+        log_to_stderr()
+    progress = nullcontext(lambda row: None) if log_json else _progress_bar("training", settings)
+    with closing(Monitor(monitor)) as watched, connect(registry) as connection, progress as show:
+        run = training.train(settings, connection, folder, resume, show, watched)
     assert run.end
     typer.echo(
         f"Trained for {run.end['step']:,} steps and {run.end['updates']:,} updates in {run.end['seconds']:,.0f} s. "

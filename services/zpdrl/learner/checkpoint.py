@@ -1,7 +1,6 @@
 """A run's checkpoint: one safetensors file, replaced atomically. Loading one runs no code."""
 
 import json
-import os
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -12,7 +11,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from zpdrl.errors import DataLossError, FailedPreconditionError, NotFoundError, ResourceExhaustedError
+from zpdrl.errors import DataLossError, FailedPreconditionError, NotFoundError
+from zpdrl.learner.attempts import Attempt
+from zpdrl.learner.runs import CHECKPOINT
 
 FORMAT = "1"
 
@@ -32,23 +33,9 @@ class Position:
     recent_scores: list[float] = field(default_factory=list)
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    """After a crash at any moment, `path` holds either its old bytes or all the new ones."""
-    partial = path.with_suffix(".partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-    except OSError as error:
-        partial.unlink(missing_ok=True)
-        raise ResourceExhaustedError(f"Can't write {path}: {error.strerror}. Put that right, then resume.") from error
-    partial.replace(path)
-
-
-def save_checkpoint(path: Path, position: Position, sections: Sections) -> None:
+def save_checkpoint(attempt: Attempt, position: Position, sections: Sections) -> None:
     tensors = {f"{section}/{name}": tensor for section, named in sections.items() for name, tensor in named.items()}
-    write_atomically(path, save(tensors, {"format": FORMAT, "position": json.dumps(asdict(position))}))
+    attempt.replace(CHECKPOINT, save(tensors, {"format": FORMAT, "position": json.dumps(asdict(position))})).close()
 
 
 def load_checkpoint(path: Path, only: Collection[str] | None = None) -> tuple[Position, Sections]:

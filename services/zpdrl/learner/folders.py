@@ -1,6 +1,5 @@
 """Choosing a run's folder, and keeping other runs out of it."""
 
-import fcntl
 import json
 import os
 import re
@@ -11,7 +10,7 @@ from itertools import count
 from pathlib import Path
 
 from zpdrl.errors import AlreadyExistsError, FailedPreconditionError, InvalidArgumentError
-from zpdrl.learner.checkpoint import write_atomically
+from zpdrl.learner.attempts import ATTEMPTS, Attempt
 from zpdrl.learner.runs import CHECKPOINT, METRICS, SETTINGS, read_settings
 from zpdrl.learner.settings import Settings
 
@@ -35,44 +34,42 @@ def unused(path: Path) -> Path:
 
 
 @contextmanager
-def claim(folder: Path, settings: Settings, resume: bool) -> Iterator[None]:
-    """Hold `folder` for one run. If that fails before its first checkpoint, nothing of it stays behind."""
+def claim(folder: Path, settings: Settings, resume: bool) -> Iterator[Attempt]:
+    """Hold `folder` for one run. If that fails before its first checkpoint, nothing of it stays behind.
+
+    With `resume`, any other process that is running the run loses it.
+    """
     created = [path for path in (folder, *folder.parents) if not path.exists()]
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock = os.open(folder, os.O_RDONLY)
+        _require_vacant_or_same(folder, settings, resume)  # first, so that a mistaken command stops nobody
+        attempt = Attempt(folder, take_over=resume)
     except OSError as error:
         raise InvalidArgumentError(f"Can't use {folder} as a run's folder: {error.strerror}.") from error
     try:
-        _take(folder, lock, settings, resume)
-        try:
-            yield
-        except BaseException:
-            if not (folder / CHECKPOINT).exists() and not (folder / METRICS).exists():
-                _clear(folder, created)
-            raise
+        with attempt:
+            _require_vacant_or_same(folder, settings, resume)  # again, now that nobody else can change it
+            if not (folder / SETTINGS).exists():
+                attempt.replace(SETTINGS, json.dumps(asdict(settings), indent=2).encode() + b"\n").close()
+            try:
+                yield attempt
+            except BaseException:
+                if not (folder / CHECKPOINT).exists() and not (folder / METRICS).exists():
+                    attempt.remove(SETTINGS)
+                raise
     finally:
-        os.close(lock)
+        for path in created:
+            with suppress(OSError):  # it holds this run, or another has moved in beside it
+                path.rmdir()
 
 
-def _take(folder: Path, lock: int, settings: Settings, resume: bool) -> None:
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise FailedPreconditionError(f"Another process is training in {folder}. Stop it, or use --out.") from None
-    if not (folder / SETTINGS).exists():
-        if any(path.suffix != ".partial" for path in folder.iterdir()):
+def _require_vacant_or_same(folder: Path, settings: Settings, resume: bool) -> None:
+    contents = [path for path in folder.iterdir() if not path.match(ATTEMPTS) and path.name != "lost+found"]
+    if folder / SETTINGS not in contents:
+        if contents:
             raise AlreadyExistsError(f"{folder} is not empty and holds no run. Choose another --out.")
-        write_atomically(folder / SETTINGS, json.dumps(asdict(settings), indent=2).encode() + b"\n")
     elif not resume:
         raise AlreadyExistsError(f"{folder} holds a run already. Continue it with --resume, or choose another --out.")
     elif changed := read_settings(folder).differences(settings):
         listing = "; ".join(f"{key} was {old!r} and is now {new!r}" for key, (old, new) in changed.items())
         raise FailedPreconditionError(f"{folder} holds a run with other settings: {listing}. Choose another --out.")
-
-
-def _clear(folder: Path, created: list[Path]) -> None:
-    (folder / SETTINGS).unlink()
-    for path in created:
-        with suppress(OSError):  # another run has moved in beside this one
-            path.rmdir()

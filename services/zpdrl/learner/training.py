@@ -13,13 +13,16 @@ import torch
 from zpdrl.client import Lesson, Recorder, Registry
 from zpdrl.errors import FailedPreconditionError
 from zpdrl.learner.agent import Agent
+from zpdrl.learner.attempts import Attempt
 from zpdrl.learner.checkpoint import Position, Sections, as_bytes, as_tensors, load_checkpoint, save_checkpoint
 from zpdrl.learner.environments import make_lanes, start
 from zpdrl.learner.evaluation import play
 from zpdrl.learner.folders import claim
 from zpdrl.learner.machine import tuned_for
 from zpdrl.learner.metrics import Metrics
+from zpdrl.learner.monitor import Monitor
 from zpdrl.learner.opening import open_lesson, open_recorder
+from zpdrl.learner.outage import Outage
 from zpdrl.learner.runs import CHECKPOINT, Row, Run, read_run
 from zpdrl.learner.schedule import Schedule
 from zpdrl.learner.settings import Settings
@@ -35,20 +38,30 @@ def train(
     out: Path,
     resume: bool = False,
     on_progress: Callable[[Row], None] = lambda row: None,
+    monitor: Monitor | None = None,
 ) -> Run:
     """Train in the folder `out`. With `resume`, carry on from whatever an earlier attempt left there."""
-    with claim(out, settings, resume):
+    with claim(out, settings, resume) as attempt:
         if not read_run(out).end:
             with stop_requests() as stop_requested, tuned_for(settings), ExitStack() as resources:
-                _Training(settings, registry, out, resources).run(stop_requested, on_progress)
+                _Training(settings, registry, attempt, monitor or Monitor(), stop_requested, resources).run(on_progress)
     return read_run(out)
 
 
 class _Training:
-    def __init__(self, settings: Settings, registry: Registry, folder: Path, resources: ExitStack) -> None:
-        self.settings, self.registry, self.folder = settings, registry, folder
-        fresh = not (folder / CHECKPOINT).exists()
-        self.at, saved = (Position(), {}) if fresh else load_checkpoint(folder / CHECKPOINT)
+    def __init__(
+        self,
+        settings: Settings,
+        registry: Registry,
+        attempt: Attempt,
+        monitor: Monitor,
+        stop_requested: Callable[[], bool],
+        resources: ExitStack,
+    ) -> None:
+        self.settings, self.registry, self.attempt, self.monitor = settings, registry, attempt, monitor
+        self.stop_requested, self.outage = stop_requested, Outage()
+        fresh = not (attempt.folder / CHECKPOINT).exists()
+        self.at, saved = (Position(), {}) if fresh else load_checkpoint(attempt.folder / CHECKPOINT)
         self.epsilon = Schedule.parse("epsilon", settings.epsilon, settings.steps)
         self.beta = Schedule.parse("priority_beta", settings.priority_beta, settings.steps)
         self.env = resources.enter_context(closing(make_lanes(settings, settings.lanes)))
@@ -63,10 +76,11 @@ class _Training:
         if settings.snapshots == "zpd":
             self.zpd_snapshots = ZpdSnapshots(settings.steps, self.agent.weights, saved.get("zpd_snapshots", {}))
 
-        self.metrics = resources.enter_context(closing(Metrics(folder, self.at.metrics_bytes, self.at.step)))
+        self.metrics = resources.enter_context(closing(Metrics(attempt, monitor, self.at.metrics_bytes, self.at.step)))
         self.losses: list[torch.Tensor] = []
         self.clock_zero = time.perf_counter() - self.at.seconds
         self.last_logged = self._now()
+        monitor.note("started", {"run": str(attempt.folder), "step": self.at.step, "steps": settings.steps})
         if fresh:
             self._write_ladder("teacher_snapshot", settings.teacher)
             self._checkpoint()
@@ -78,57 +92,75 @@ class _Training:
         lesson = recorder = None
         with ExitStack() as undo:
             if not trained:
-                lesson = open_lesson(registry, settings, self.env, self.folder, as_bytes(saved.get("lesson")))
+                lesson = open_lesson(registry, settings, self.env, self.attempt, as_bytes(saved.get("lesson")))
                 if not saved:
                     undo.callback(registry.delete_lesson, lesson.id)
                 undo.callback(lesson.close)
             if settings.record and not (trained and registry.teacher(settings.record).finished):
                 state = as_bytes(saved.get("recorder"))
-                recorder = open_recorder(registry, settings, self.env, self.folder, state, self.agent.weights)
+                recorder = open_recorder(registry, settings, self.env, self.attempt, state, self.agent.weights)
             undo.pop_all()
         return lesson and resources.enter_context(lesson), recorder and resources.enter_context(recorder)
 
-    def run(self, stop_requested: Callable[[], bool], on_progress: Callable[[Row], None]) -> None:
+    def run(self, on_progress: Callable[[Row], None]) -> None:
         if self.lesson:
-            self._loop(self.lesson, stop_requested, on_progress)
-            self._checkpoint(with_replay=False)
-        if self.recorder:
-            self.recorder.finish()
-        self._write_ladder("snapshot", self.settings.record)
-        self.metrics.write("end", self._now() | {"seconds": self.at.seconds, "score": self._score()})
-        self.metrics.make_durable()
+            self._loop(self.lesson, on_progress)
+            self._checkpoint(last=self._is_trained())
+        if self._is_trained() and not self.outage.error:
+            with self.outage:
+                return self._finish()
+        self.monitor.note("stopped", {"step": self.at.step, "cause": str(self.outage.error or "a signal")})
+        advice = f"at step {self.at.step:,}. Continue with: zpdrl train --resume --out {self.attempt.folder}"
+        if error := self.outage.error:
+            raise type(error)(f"{error} The run is saved {advice}")
+        raise StoppedError(f"Stopped {advice}")
 
-    def _loop(self, lesson: Lesson, stop_requested: Callable[[], bool], on_progress: Callable[[Row], None]) -> None:
-        settings, at = self.settings, self.at
+    def _loop(self, lesson: Lesson, on_progress: Callable[[Row], None]) -> None:
+        settings, at, outage = self.settings, self.at, self.outage
         obs = start(self.env, self.rng)
-        self._evaluate_if_due(stop_requested)  # a signal may have cut the last phase short
-        while at.step < settings.steps and not stop_requested():
+        self._catch_up(lesson)
+        while at.step < settings.steps and not self._must_stop():
             action = self.agent.act(obs, settings.lanes, self._epsilon(), self.rng)
             next_obs, reward, terminated, truncated, info = self.env.step(action)
             transition = obs, action, reward, next_obs, terminated, truncated, info
             obs = next_obs
             at.step += settings.lanes
 
-            for episode in lesson.observe(*transition):
+            with outage:  # a failed `observe` has taken its step, so the recorder must take it too
+                lesson.observe(*transition)
+            for episode in lesson.ended:
                 at.recent_scores = [*at.recent_scores, float(episode.score)][-settings.score_window :]
                 self.metrics.write("episode", self._now() | {"score": at.recent_scores[-1]})
             if self.recorder:
-                self.recorder.observe(*transition)
-                if self.zpd_snapshots:
-                    self.zpd_snapshots.advance(self.recorder, at.step, at.recent_scores)
-            self._learn(lesson)
-            if lesson.should_sync():
-                self.agent.sync()
+                with outage:
+                    self.recorder.observe(*transition)
+            self._digest(lesson)
 
             if self._passed(settings.log_every) or at.step >= settings.steps:
                 on_progress(self._log(lesson))
-            self._evaluate_if_due(stop_requested)
+            self._evaluate_if_due()
             if self._passed(settings.checkpoint_every) and at.step < settings.steps:
                 self._checkpoint()
 
-        if at.step < settings.steps or self._evaluation_is_due():
-            self._checkpoint()
-            raise StoppedError(f"Stopped at step {at.step:,}. Continue with: zpdrl train --resume --out {self.folder}")
+    def _catch_up(self, lesson: Lesson) -> None:
+        """Complete the step that an outage or a signal cut short, before taking another."""
+        with self.outage:
+            lesson.report([])
+            if self.recorder:
+                self.recorder.flush()
+        self._digest(lesson)
+        self._evaluate_if_due()
+
+    def _digest(self, lesson: Lesson) -> None:
+        """Take the snapshots, updates and sync that the steps so far call for. In an outage they stay owed."""
+        if self.outage.error:
+            return
+        with self.outage:
+            if self.recorder and self.zpd_snapshots:
+                self.zpd_snapshots.advance(self.recorder, self.at.step, self.at.recent_scores)
+            self._learn(lesson)
+            if lesson.should_sync():
+                self.agent.sync()
 
     def _learn(self, lesson: Lesson) -> None:
         settings, at = self.settings, self.at
@@ -146,12 +178,12 @@ class _Training:
         every = self.settings.eval_every
         return every > 0 and self.at.step // every > self.at.evaluated_at // every
 
-    def _evaluate_if_due(self, stop_requested: Callable[[], bool]) -> None:
+    def _evaluate_if_due(self) -> None:
         if not self._evaluation_is_due():
             return
         # With its own environments and randomness, and off the clock, a phase leaves training as it would be.
         row, rng = self._now(), np.random.default_rng([self.settings.seed, self.at.step, 1])
-        if scores := play(self.settings, self.agent.weights(), rng, stop_requested):
+        if scores := play(self.settings, self.agent.weights(), rng, self._must_stop):
             self.metrics.write("evaluation", row | {"score": fmean(scores), "scores": scores})
             self.at.evaluated_at = self.at.step
         self.clock_zero = time.perf_counter() - row["seconds"]
@@ -176,28 +208,49 @@ class _Training:
         self.losses, self.last_logged = [], now
         return row
 
-    def _checkpoint(self, with_replay: bool = True) -> None:
+    def _checkpoint(self, last: bool = False) -> None:
+        """The last needs no replay, unless the lesson's end has yet to reach the registry."""
         assert self.lesson
+        with self.outage:
+            if last:
+                self.lesson.close()
+            self._write_events(self.lesson)
         sections = self.agent.state()
-        if with_replay:
+        if self.outage.error or not last:
             sections["lesson"] = as_tensors(self.lesson.state_dict())
-        else:
-            self.lesson.close()
         if self.recorder:
             sections["recorder"] = as_tensors(self.recorder.state_dict())
         if self.zpd_snapshots:
             sections["zpd_snapshots"] = self.zpd_snapshots.state()
-        for event in self.registry.history(self.lesson.id)[self.at.events_written :]:
+        self.at.seconds, self.at.metrics_bytes = self._now()["seconds"], self.metrics.make_durable()
+        save_checkpoint(self.attempt, self.at, sections)
+        self.monitor.note("checkpoint", {"step": self.at.step})
+
+    def _finish(self) -> None:
+        if self.recorder:
+            self.recorder.finish()
+        self._write_ladder("snapshot", self.settings.record)
+        self.metrics.write("end", self._now() | {"seconds": self.at.seconds, "score": self._score()})
+        self.metrics.make_durable()
+
+    def _write_events(self, lesson: Lesson) -> None:
+        for event in lesson.history()[self.at.events_written :]:
             row = {"step": event.step, "score": event.score, "share": event.share, "reason": event.reason}
             chosen = {"indices": list(event.indices), "weights": list(event.weights)}
             self.metrics.write(event.kind, row | chosen if event.kind == "selection" else row)
             self.at.events_written += 1
-        self.at.seconds, self.at.metrics_bytes = self._now()["seconds"], self.metrics.make_durable()
-        save_checkpoint(self.folder / CHECKPOINT, self.at, sections)
 
     def _write_ladder(self, kind: str, teacher: str | None) -> None:
         for snapshot in self.registry.snapshots(teacher) if teacher else []:
             self.metrics.write(kind, {key: getattr(snapshot, key) for key in ("index", "score", "start", "stop")})
+
+    def _must_stop(self) -> bool:
+        """Asked at each tick of training and of evaluation, which makes it the run's heartbeat."""
+        self.monitor.beat()
+        return self.stop_requested() or self.outage.error is not None
+
+    def _is_trained(self) -> bool:
+        return self.at.step >= self.settings.steps and not self._evaluation_is_due()
 
     def _passed(self, every: int) -> bool:
         """Whether the last tick of the lanes reached a multiple of `every`."""

@@ -47,7 +47,8 @@ class ZpdSnapshots:
                 break
             self._waiting.append((fmean(recent_scores), self._weights()))
         while self._waiting and (window := self._windows[self._cut]).stop <= step:
-            recorder.snapshot(window.start, window.stop, *self._waiting.pop(0))
+            recorder.snapshot(window.start, window.stop, *self._waiting[0])
+            del self._waiting[0]  # only now, so that a checkpoint after a failure still has it
             self._cut += 1
 
     def state(self) -> dict[str, Tensor]:
