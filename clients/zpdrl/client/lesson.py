@@ -242,6 +242,8 @@ class Lesson:
         except ZpdrlError:
             if not kind:  # Otherwise the first error is the one to show.
                 raise
+        finally:
+            self._closed = True
 
     @uninterrupted
     def _take(self, prefetcher: Prefetcher, batch_size: int, beta: float) -> Batch:

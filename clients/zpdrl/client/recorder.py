@@ -156,6 +156,7 @@ class Recorder:
         finally:
             with suppress(ZpdrlError):  # The first error is the one to show.
                 self.close()
+            self._closed = True
 
     def _check_open(self) -> None:
         if self._closed:
