@@ -36,6 +36,9 @@ def study(
         bool, typer.Option("--dry-run", help="List the cells, estimate time and disk, and stop.")
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="With --dry-run: the cells as JSON, no estimates.")] = False,
+    monitor: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="With --cell: serve /healthz and /metrics.")
+    ] = None,
     registry: RegistryOption = None,
 ) -> None:
     """Run a grid of environments, arms and seeds, and write its report. Run it again to continue."""
@@ -47,6 +50,8 @@ def study(
 
     if as_json and not dry_run:
         raise InvalidArgumentError("--json lists the cells. Add --dry-run.")
+    if monitor and cell is None:
+        raise InvalidArgumentError("--monitor shows one run. Add --cell.")
     plan = make_plan(read_definition(locate(file)), Changes(steps, parse_assignments(set_), env or (), seed or ()))
     folder = StudyFolder(out or Path("studies-out", f"{plan.name}-{steps}-steps" if steps else plan.name))
     if as_json:
@@ -59,7 +64,7 @@ def study(
     def announce(left: int) -> None:
         typer.echo(f"{left} of {len(plan.cells)} cells to run, in {folder.path}.")
 
-    failed = run_study(plan, folder, registry, jobs or local_cores(), cell, announce, _print_end)
+    failed = run_study(plan, folder, registry, jobs or local_cores(), cell, announce, _print_end, monitor)
     if cell is None:
         report(folder.path)
     if failed:

@@ -14,12 +14,12 @@ _POLL_SECONDS = 0.2
 
 
 class Workers:
-    def __init__(self, folder: StudyFolder, target: str | None) -> None:
-        self._folder, self._target = folder, target
+    def __init__(self, folder: StudyFolder, target: str | None, monitor: str | None) -> None:
         # Forks of a server that has imported torch start at once, and inherit no gRPC channel.
         self._context = multiprocessing.get_context("forkserver")
         self._context.set_forkserver_preload(["zpdrl.study.worker"])
         self._their_end, self._our_end = self._context.Pipe(duplex=False)
+        self._shared_arguments = (folder, target, monitor, self._their_end)
         self._running: dict[BaseProcess, Cell] = {}
 
     def __len__(self) -> int:
@@ -31,7 +31,7 @@ class Workers:
             forkserver.ensure_running()
         finally:
             signal.signal(signal.SIGINT, usual)
-        process = self._context.Process(target=_work, args=(cell, models, self._folder, self._target, self._their_end))
+        process = self._context.Process(target=_work, args=(cell, models, *self._shared_arguments))
         process.start()
         self._running[process] = cell
 
@@ -55,7 +55,9 @@ class Workers:
         self._their_end.close()
 
 
-def _work(cell: Cell, models: list[Cell], folder: StudyFolder, target: str | None, lifeline: Connection) -> None:
+def _work(
+    cell: Cell, models: list[Cell], folder: StudyFolder, target: str | None, monitor: str | None, lifeline: Connection
+) -> None:
     from zpdrl.study.worker import work  # here, so that the study's own process never loads torch
 
-    work(cell, models, folder, target, lifeline)
+    work(cell, models, folder, target, monitor, lifeline)

@@ -22,6 +22,7 @@ def run_study(
     only: int | None = None,
     on_start: Callable[[int], None] = lambda left: None,
     on_end: Listener = lambda cell, outcome, left: None,
+    monitor: str | None = None,
 ) -> list[Cell]:
     """Run every cell that has not finished, or just the cell `only`. Returns those that failed."""
     if only is not None and not 0 <= only < len(plan.cells):
@@ -34,7 +35,7 @@ def run_study(
             if folder.outcome(cell).state == "failed":
                 folder.write_outcome(cell, Outcome("unfinished"))
         on_start(len(waiting))
-        with Workers(folder, target) as workers:
+        with Workers(folder, target, monitor) as workers:
             return _schedule(plan, waiting, folder, workers, jobs, on_end)
 
 

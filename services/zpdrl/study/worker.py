@@ -7,15 +7,17 @@ import signal
 import threading
 import time
 import traceback
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
 
 from zpdrl.client import Registry, connect
 from zpdrl.errors import AlreadyExistsError, ZpdrlError
-from zpdrl.learner.runs import Row, read_run
+from zpdrl.learner.monitor import Monitor
+from zpdrl.learner.runs import read_run
 from zpdrl.learner.signals import StoppedError
 from zpdrl.learner.training import train
+from zpdrl.monitoring.logs import log_to_stderr
 from zpdrl.study.controls import same_rate_rule
 from zpdrl.study.folder import Outcome, StudyFolder
 from zpdrl.study.plan import Cell
@@ -25,7 +27,9 @@ SECONDS_TO_CHECKPOINT = 60
 _POLL_SECONDS = 0.1
 
 
-def work(cell: Cell, models: list[Cell], folder: StudyFolder, target: str | None, lifeline: Connection) -> None:
+def work(
+    cell: Cell, models: list[Cell], folder: StudyFolder, target: str | None, monitor: str | None, lifeline: Connection
+) -> None:
     """Run a cell and write its outcome. Stop at a checkpoint once the study's end of `lifeline` closes."""
     # The learner catches the first of these. A second, from the terminal or from us, must not cut its checkpoint.
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -37,9 +41,10 @@ def work(cell: Cell, models: list[Cell], folder: StudyFolder, target: str | None
         os.dup2(log.fileno(), 2)
         if not _take_turn(log.fileno(), lifeline):
             return
+        log_to_stderr()
         try:
-            with connect(target) as registry:
-                _train(cell, models, folder, registry)
+            with closing(Monitor(monitor)) as watched, connect(target) as registry:
+                _train(cell, models, folder, registry, watched)
             outcome = Outcome("finished")
         except StoppedError:
             outcome = Outcome("unfinished")
@@ -69,7 +74,7 @@ def _take_turn(lock: int, lifeline: Connection) -> bool:
             return False
 
 
-def _train(cell: Cell, models: list[Cell], folder: StudyFolder, registry: Registry) -> None:
+def _train(cell: Cell, models: list[Cell], folder: StudyFolder, registry: Registry, monitor: Monitor) -> None:
     settings, run = cell.settings, folder.run(cell)
     if cell.arm is None:
         if is_trained(cell, registry):
@@ -83,8 +88,4 @@ def _train(cell: Cell, models: list[Cell], folder: StudyFolder, registry: Regist
             )
     if models:
         settings = replace(settings, sync=str(same_rate_rule(read_run(folder.run(model)) for model in models)))
-    train(settings, registry, run, resume=True, on_progress=_print_progress)
-
-
-def _print_progress(row: Row) -> None:
-    print(f"step {row['step']:,}  score {row['score']}  {row['steps_per_second']:,.0f} steps/s", flush=True)
+    train(settings, registry, run, resume=True, monitor=monitor)
