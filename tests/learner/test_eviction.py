@@ -103,7 +103,7 @@ def test_a_learner_that_is_killed_before_its_first_checkpoint_starts_again(regis
         ("ResumeLessonRequest", 0),
         ("ResumeRecordingRequest", 0),
         ("AppendStepsRequest", 200),
-        ("progress", 200),
+        ("progress", 300),  # next it writes an evaluation row, with no call that the registry could refuse
         ("rename", 200),
     ],
 )

@@ -1,0 +1,5 @@
+# A student on a GPU.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [../../bases/learner]
+components: [../../components/site]

@@ -1,0 +1,40 @@
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: zpdrl-restore
+spec:
+  backoffLimit: 0
+  template:
+    spec:
+      restartPolicy: Never
+      containers:
+        - name: zpdrl
+          image: zpdrl-registry
+          command:
+            - sh
+            - -c
+            - exec zpdrl store restore "$(ls /backups/$BACKUP | tail -n 1)" --registry=/data/store
+          env:
+            # A file's name, or a pattern of which the latest is taken.
+            - {name: BACKUP, value: zpdrl-*.backup}
+          resources:
+            requests: {cpu: "1", memory: 4Gi}
+            limits: {memory: 4Gi}
+          volumeMounts:
+            - {name: backups, mountPath: /backups, readOnly: true}
+            - {name: store, mountPath: /data}
+      volumes:
+        - name: backups
+          persistentVolumeClaim: {claimName: zpdrl-backups}
+        - name: store
+          persistentVolumeClaim: {claimName: store-zpdrl-registry-0}
+---
+# The StatefulSet takes over the claim that has this name.
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: store-zpdrl-registry-0
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests: {storage: 200Gi}
