@@ -18,6 +18,10 @@ install: .venv/installed
 	.venv-protos/bin/pip install --quiet --requirement $<
 	touch $@
 
+.tools/grpcurl/installed:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/grpcurl --override-channels --channel conda-forge grpcurl
+	touch $@
+
 demo: install
 	$(BIN)/zpdrl demo
 
