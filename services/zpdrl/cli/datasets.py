@@ -10,9 +10,8 @@ from typing import Annotated
 
 import typer
 
-from zpdrl.cli.options import RegistryOption, connect
+from zpdrl.cli.options import RegistryOption, connect, parse_assignments
 from zpdrl.cli.teachers import Name
-from zpdrl.errors import InvalidArgumentError
 
 
 def import_dataset(
@@ -28,16 +27,14 @@ def import_dataset(
         typer.Option(metavar="KEY=VALUE", help="What the data went through, such as reward=clipped; may be repeated."),
     ] = None,
     time_limit: Annotated[
-        int | None, typer.Option(min=0, help="Steps per episode, for an .npz with no timeouts or next_observations.")
+        int | None, typer.Option(min=0, help="Most steps in an episode, or 0, for an .npz with no timeouts.")
     ] = None,
     registry: RegistryOption = None,
 ) -> None:
     """Make a teacher of a dataset."""
     from zpdrl.adapters.data import import_teacher
 
-    declared = [pair.partition("=") for pair in preprocessing or []]
-    if not all(value for _, _, value in declared):
-        raise InvalidArgumentError("--preprocessing takes KEY=VALUE, as in reward=clipped.")
+    declared = parse_assignments(preprocessing, "--preprocessing", "reward=clipped")
     with connect(registry) as connection, warnings.catch_warnings(record=True) as remarks, _progress_bar() as show:
         teacher = import_teacher(
             connection,
@@ -46,7 +43,7 @@ def import_dataset(
             env=env,
             by_return=by_return,
             snapshot_every=snapshot_every,
-            preprocessing={key: value for key, _, value in declared},
+            preprocessing=declared,
             time_limit=time_limit,
             progress=show,
         )

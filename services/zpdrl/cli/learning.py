@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from zpdrl.cli.options import JsonOption, RegistryOption, connect
+from zpdrl.cli.options import JsonOption, RegistryOption, connect, parse_assignments
 from zpdrl.cli.printing import print_json
-from zpdrl.errors import InvalidArgumentError
 
 if TYPE_CHECKING:
     from zpdrl.learner.runs import Row
@@ -139,16 +138,6 @@ def demo(
         cost = f"{needed['step']:,} steps and {needed['updates']:,} updates" if needed else None
         typer.echo(f"  the {label} student needed {cost or f'more than its {run.settings.steps:,} steps'}")
     typer.echo(f"The plot is in {result.plot}.")
-
-
-def parse_assignments(assignments: list[str] | None) -> dict[str, object]:
-    pairs: dict[str, object] = {}
-    for assignment in assignments or []:
-        key, equals, value = assignment.partition("=")
-        if not equals:
-            raise InvalidArgumentError(f"--set takes KEY=VALUE, as in learning_rate=1e-3, not {assignment!r}.")
-        pairs[key.strip()] = value.strip()
-    return pairs
 
 
 def _score(score: float | None) -> str:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from zpdrl.errors import InvalidArgumentError
 from zpdrl.folder import DEFAULT_FOLDER, REGISTRY_VARIABLE
 
 if TYPE_CHECKING:
@@ -26,3 +27,15 @@ def connect(registry: str | None) -> "Registry":
     from zpdrl import client
 
     return client.connect(registry)
+
+
+def parse_assignments(
+    assignments: list[str] | None, option: str = "--set", example: str = "learning_rate=1e-3"
+) -> dict[str, object]:
+    pairs: dict[str, object] = {}
+    for assignment in assignments or []:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise InvalidArgumentError(f"{option} takes KEY=VALUE, as in {example}, not {assignment!r}.")
+        pairs[key.strip()] = value.strip()
+    return pairs

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from zpdrl.cli.learning import parse_assignments
-from zpdrl.cli.options import RegistryOption
+from zpdrl.cli.options import RegistryOption, parse_assignments
 from zpdrl.cli.printing import print_facts, print_json, print_table
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
 

@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 from tests.adapters.data.datasets import CircularBuffer, assert_same_teacher, episodes_as_arrays
 from zpdrl.cli.main import app
+from zpdrl.errors import InvalidArgumentError
 
 
 @pytest.fixture
@@ -25,8 +26,7 @@ def test_import_export_and_import_again(zpdrl, registry, tmp_path):
     np.savez(
         tmp_path / "demos.npz", **{name: arrays[name] for name in arrays if name[0] in "oar" or name == "terminals"}
     )
-    output = zpdrl("teachers", "import", tmp_path / "demos.npz", "--name", "demos", "--by-return")
-    assert "Warning: The file has neither timeouts nor next_observations" in output
+    output = zpdrl("teachers", "import", tmp_path / "demos.npz", "--name", "demos", "--by-return", "--time-limit", 0)
     assert "demos is a teacher, with 12 steps in 3 snapshots that score from 2 to 12." in output
     assert "Wrote 12 steps" in zpdrl("teachers", "export", "demos", tmp_path / "out.npz")
     zpdrl("teachers", "import", tmp_path / "out.npz", "--name", "again")
@@ -62,3 +62,12 @@ def test_a_dqn_replay_folder_teaches_the_learner_on_clipped_scores(zpdrl, regist
     # The game pays at least 5 a hit, and 200 steps leave no time for 15 hits.
     assert (lesson.teacher, lesson.episodes) == ("dqn", 1)
     assert 0 < lesson.score < 15
+
+
+def test_preprocessing_is_given_as_assignments(zpdrl, registry, tmp_path):
+    np.savez(tmp_path / "demos.npz", **episodes_as_arrays([2, 3]))
+    command = ["teachers", "import", tmp_path / "demos.npz", "--name", "demos", "--preprocessing"]
+    with pytest.raises(InvalidArgumentError, match="--preprocessing takes KEY=VALUE, as in reward=clipped"):
+        zpdrl(*command, "clipped")
+    zpdrl(*command, "reward = clipped")
+    assert registry.teacher("demos").preprocessing["reward"] == "clipped"

@@ -154,14 +154,14 @@ def test_notes_that_no_longer_fit_are_refused(registry, tmp_path):
             import_teacher(registry, tmp_path / "edited.npz", "edited")
 
 
-@pytest.mark.parametrize("name", ["npz", "minari"])
+@pytest.mark.parametrize("name", ["npz", "minari", "dqn-replay"])
 def test_export_overwrites_only_when_asked_and_only_once_it_is_whole(registry, tmp_path, name):
     def interrupt(stage, done, total):
         if stage == "Writing notes":
             raise KeyboardInterrupt
 
     for teacher, ticks in (("old", 3), ("new", 8)):
-        record(registry, teacher, Counting(), ticks)
+        record(registry, teacher, stacked(Counting()), ticks)
     export_teacher(registry, "old", tmp_path / "out", format=name)
     with pytest.raises(AlreadyExistsError, match="--overwrite"):
         export_teacher(registry, "new", tmp_path / "out", format=name)
@@ -173,9 +173,14 @@ def test_export_overwrites_only_when_asked_and_only_once_it_is_whole(registry, t
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
 
 
-def test_a_folder_of_other_files_is_never_replaced(registry, tmp_path):
+@pytest.mark.parametrize("file", ["thesis.tex", "data/thesis.tex"])
+@pytest.mark.parametrize(("earlier", "name"), [("other.npz", "npz"), ("zpdrl.npz", "npz"), (".", "minari")])
+def test_a_folder_with_other_files_is_never_replaced(registry, tmp_path, file, earlier, name):
     record(registry, "teacher", Counting(), 3)
-    (tmp_path / "thesis.tex").write_text("years of work")
+    out = tmp_path / "out"
+    export_teacher(registry, "teacher", out / earlier, format=name)
+    (out / file).parent.mkdir(exist_ok=True)
+    (out / file).write_text("years of work")
     with pytest.raises(AlreadyExistsError, match="not an earlier export"):
-        export_teacher(registry, "teacher", tmp_path, format="minari", overwrite=True)
-    assert (tmp_path / "thesis.tex").exists()
+        export_teacher(registry, "teacher", out, format="minari", overwrite=True)
+    assert (out / file).read_text() == "years of work"

@@ -4,7 +4,7 @@ import pytest
 
 from tests.adapters.data.datasets import episodes_as_arrays, read_all
 from zpdrl.adapters.data import import_teacher
-from zpdrl.errors import FailedPreconditionError
+from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
 
 
 @pytest.fixture
@@ -53,9 +53,26 @@ def test_the_environment_supplies_the_time_limit(registry, imported):
     assert scores(registry) == [200, 400, 15]
 
 
-def test_an_unknown_time_limit_is_pointed_out(imported):
-    with pytest.warns(UserWarning, match="--time-limit"):
-        imported(episodes_as_arrays([2, 3]), ["next_observations", "timeouts"])
+@pytest.mark.parametrize("env", [None, "CliffWalking-v1"])
+def test_an_unknown_time_limit_is_asked_for(registry, imported, env):
+    arrays, without = episodes_as_arrays([2, 3]), ["next_observations", "timeouts"]
+    with pytest.raises(InvalidArgumentError, match=r"demos\.npz: it has neither timeouts nor.*--time-limit 0"):
+        imported(arrays, without, env=env)
+    imported(arrays, without, time_limit=0)
+    assert scores(registry) == [2, 6]
+
+
+def test_the_last_episode_is_scored_if_it_ends_at_the_time_limit(registry, imported, any_piece_size):
+    steps = imported(episodes_as_arrays([4, 2, 4], timeouts=[0, 2]), ["timeouts"], time_limit=4)
+    assert np.flatnonzero(steps["truncated"]).tolist() == [3, 9]
+    assert scores(registry) == [4, 4, 12]
+
+
+def test_next_observations_that_hide_a_time_limit_are_refused(imported, any_piece_size):
+    arrays = episodes_as_arrays([200, 5], timeouts=[0])
+    arrays["next_observations"] = np.roll(arrays["observations"], -1, axis=0)
+    with pytest.raises(InvalidArgumentError, match="past the time limit of 200 steps"):
+        imported(arrays, ["timeouts"], env="MountainCar-v0")
 
 
 def test_a_gap_in_the_rows_cuts_the_episode(imported):

@@ -61,6 +61,9 @@ def _file(folder: Path, name: str, number: int) -> Path:
     return folder / f"{'$store$_' if name in _STORES else ''}{name}_ckpt.{number}.gz"
 
 
+EXPORTED_FILES = [_file(Path(), name, 0).name for name in (*_STORES, "add_count", "invalid_range")]
+
+
 class _Checkpoint:
     """Holds the rows from `start` to `stop`, counted as `add_count` counts."""
 

@@ -8,14 +8,17 @@ from pathlib import Path
 
 import numpy as np
 
+from zpdrl.adapters.data.dqn_replay import EXPORTED_FILES
 from zpdrl.adapters.data.formats import WRITERS
-from zpdrl.adapters.data.notes import Export, is_export
+from zpdrl.adapters.data.notes import NOTES_FILE, Export, is_export
 from zpdrl.adapters.data.rows import Progress, blank_rows, columns, counted, row_dtype
 from zpdrl.adapters.data.spool import open_spool, sort_by_run
 from zpdrl.client import Recording, Registry
 from zpdrl.errors import AlreadyExistsError, FailedPreconditionError, InvalidArgumentError
 from zpdrl.experience.layout import Layout
 from zpdrl.experience.leaf import Array
+
+_EXPORTED = (NOTES_FILE, "data", "data/metadata.json", "data/main_data.hdf5", *EXPORTED_FILES)
 
 
 def export_teacher(
@@ -59,8 +62,19 @@ def export_teacher(
 def _require_free(path: Path, overwrite: bool) -> None:
     if path.exists() and not overwrite:
         raise AlreadyExistsError(f"{path} exists already. Choose another path, or replace it with --overwrite.")
-    if path.exists() and not (path.is_file() or is_export(path) or (path.is_dir() and not any(path.iterdir()))):
-        raise AlreadyExistsError(f"{path} is not an earlier export, so it is not replaced. Choose another path.")
+    if path.exists() and not path.is_file() and (stranger := _not_exported(path)):
+        raise AlreadyExistsError(
+            f"{path} is not an earlier export alone, so it is not replaced: {stranger} would be lost. "
+            "Choose another path."
+        )
+
+
+def _not_exported(folder: Path) -> Path | None:
+    """Anything there that no export wrote. The notes alone prove nothing, as any .npz may have their name."""
+    if not folder.is_dir():
+        return folder
+    ours = _EXPORTED if is_export(folder) else ()
+    return next((path for path in folder.rglob("*") if path.relative_to(folder).as_posix() not in ours), None)
 
 
 def _rows(registry: Registry, teacher: Recording, layout: Layout) -> Iterator[Array]:

@@ -47,7 +47,7 @@ def import_teacher(
         raise InvalidArgumentError("snapshot_every must be at least 1 step, and time_limit at least 0, which is none.")
     path, named = locate(source), None if env is None else name_environment(env)
     if time_limit is None and named:
-        time_limit = named.time_limit or 0
+        time_limit = named.time_limit  # Where it names none, it may still end episodes itself, as Atari does.
     with open_source(path, time_limit) as (dataset, notes):
         declared = preprocessing or {}
         environment = (

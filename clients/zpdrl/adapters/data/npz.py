@@ -1,6 +1,5 @@
 """One .npz file with D4RL's names. The leaves of a Dict space are named observations/KEY."""
 
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -30,7 +29,7 @@ _OPTIONAL = ("truncated", "next_obs")
 
 
 class NpzSource:
-    """`time_limit` ends episodes in a file that has no other sign of their time limits. 0 is none."""
+    """`time_limit` stands in for timeouts in a file that has none. 0 is no limit, and None an unknown one."""
 
     def __init__(self, archive: ZipFile, time_limit: int | None) -> None:
         names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
@@ -54,7 +53,12 @@ class NpzSource:
                         "Save one row a step in every array."
                     )
         self.environment = Environment(observation=self._fields("obs"), action=self._fields("action"))
-        self._time_limit = 0 if self._arrays.keys() & _OPTIONAL else time_limit
+        if time_limit is None and not self._arrays.keys() & _OPTIONAL:
+            raise InvalidArgumentError(
+                "it has neither timeouts nor next_observations, so episodes that ended at a time limit would be joined "
+                "to the next. Give their limit (--time-limit N), or --time-limit 0 if every episode ends in a terminal."
+            )
+        self._time_limit = 0 if "truncated" in self._arrays else time_limit
 
     def _array(self, role: str, path: tuple[str, ...]) -> StoredArray:
         if path not in self._arrays[role]:
@@ -71,7 +75,7 @@ class NpzSource:
     def read(self, layout: Layout) -> Iterator[Array]:
         pieces = self._rows(layout)
         if "next_obs" in self._arrays:
-            return steps.scored(self._split_at_breaks(layout, pieces))
+            return steps.scored(self._within_limit(self._split_at_breaks(layout, pieces)))
         return steps.with_inferred_next_obs(layout, steps.scored(self._split_at_ends(pieces)))
 
     def _rows(self, layout: Layout) -> Iterator[Array]:
@@ -110,12 +114,6 @@ class NpzSource:
                     rows["truncated"][i] = done = True
                 length = 0 if done else length
             yield rows
-        if self._time_limit is None:
-            warnings.warn(
-                "The file has neither timeouts nor next_observations, so episodes end only at terminals. If they had "
-                "a time limit, import it again with the environment (--env) or the limit (--time-limit).",
-                stacklevel=1,
-            )
 
     def _split_at_breaks(self, layout: Layout, pieces: Iterable[Array]) -> Iterator[Array]:
         """A run also ends where next_obs is not the next row's obs. Without timeouts, that is a time limit."""
@@ -138,6 +136,22 @@ class NpzSource:
                 f"in {breaks:,} of its {self.steps:,} rows, next_observations is not the next row's observation, so "
                 "episodes and their returns are unknown. Save whole episodes one after another, not shuffled."
             )
+
+    def _within_limit(self, pieces: Iterable[Array]) -> Iterator[Array]:
+        """No break shows a time limit in the last row, or where next_obs was saved after the reset."""
+        length = 0
+        for rows, after in steps.with_next(pieces):
+            if self._time_limit:
+                for run in steps.split_runs(rows):
+                    length = len(run) + (0 if run["first"][0] else length)
+                    if length > self._time_limit:
+                        raise InvalidArgumentError(
+                            f"an episode runs on past the time limit of {self._time_limit:,} steps, so it may be two. "
+                            "Save timeouts, or give the data's own limit (--time-limit N, or 0 for none)."
+                        )
+                if length == self._time_limit and after["first"][0] and not rows["terminated"][-1]:
+                    rows["truncated"][-1] = True
+            yield rows
 
 
 def _bytes(values: Array) -> Array:
