@@ -32,12 +32,18 @@ ARM = "[arms.a]\n"
         (GRID.replace("[1, 2]", "5") + ARM, r"`seeds` must be a list such as \[1, 2, 3\]"),
         (GRID, "has no arm"),
         ('environments = ["CartPole-v1"]\nseeds = [1]\n' + ARM + 'strategy = "best"', "a strategy but no teacher"),
+        ('environments = ["CartPole-v1"]\nseeds = [1]\nsettings.strategy = "best"\n' + ARM, "but no teacher"),
         ('extends = "study.toml"', "extends itself"),
     ],
 )
 def test_a_mistake_is_refused_with_its_place_and_remedy(tmp_path, text, message):
     with pytest.raises(ZpdrlError, match=message):
         plan_of(write_study(tmp_path, text))
+
+
+def test_the_command_line_cannot_teach_the_controls():
+    with pytest.raises(InvalidArgumentError, match="--set can't set `teacher`"):
+        plan_of("zpd-small", settings={"teacher": "mine"})
 
 
 def test_a_misspelt_study_is_refused():

@@ -36,10 +36,10 @@ CURVES = {
 }
 
 
-def write_run(folder, settings, scores):
+def write_run(folder, settings, scores, ladder=LADDER):
     rows = [
         {"kind": "teacher_snapshot", "index": index, "score": score, "start": 100 * index, "stop": 100 * index + 100}
-        for index, score in enumerate(LADDER if settings.teacher else [])
+        for index, score in enumerate(ladder if settings.teacher else [])
     ]
     for place, score in enumerate(scores, 1):
         at = {"step": 100 * place, "updates": 10 * place, "seconds": place / 2, "score": score}
@@ -100,6 +100,29 @@ def test_a_lucky_first_episode_does_not_reach_the_level(tmp_path):
     settings = plan_of(write_study(tmp_path, GRID + "[arms.a]")).cells[1].settings
     write_run(tmp_path / "run", replace(settings, min_episodes=2), [100, 50, 95])
     assert read_results(tmp_path / "run").runs[0].scores["training"].reached["step"] == 300
+
+
+def test_the_level_is_that_of_the_reused_teacher_and_not_of_an_earlier_arms(tmp_path):
+    plan = plan_of(write_study(tmp_path, GRID + '[arms]\nguest.teacher = "guest"\nown = {}'), seeds=[1])
+    folder = StudyFolder(tmp_path / "out")
+    folder.write_plan(plan)
+    for cell in plan.cells:
+        folder.write_outcome(cell, Outcome("finished"))
+    write_run(folder.run(plan.cells[1]), plan.cells[1].settings, [10, 50, 95], ladder=[0, 10])
+    write_run(folder.run(plan.cells[2]), plan.cells[2].settings, [10, 95, 95])
+    results = read_results(folder.path)
+    assert results.levels == {"CartPole-v1": 90}
+    assert [results.runs[index].scores["training"].reached["step"] for index in (1, 2)] == [300, 200]
+
+
+def test_sync_marks_inside_a_long_episode_lie_between_the_returns_around_them(tmp_path):
+    settings = plan_of(write_study(tmp_path, GRID + "[arms.a]")).cells[1].settings
+    write_run(tmp_path / "run", settings, [-500, -400, -300])
+    with (tmp_path / "run" / METRICS).open("a") as file:
+        file.writelines(json.dumps({"kind": "hold", "step": step}) + "\n" for step in range(101, 200))
+    run = read_results(tmp_path / "run").runs[0]
+    assert (run.checks[0]["step"], run.checks[-1]["step"]) == (125, 184)
+    assert run.returns["score"].tolist() == [-500, -400]
 
 
 def test_interquartile_means_are_of_scores_between_the_lowest_and_the_highest(report):

@@ -1,13 +1,17 @@
 import shutil
 from dataclasses import replace
 
+import gymnasium as gym
 import pytest
 
+from tests.counting import Player
 from tests.study.studying import GRID, plan_of, write_study
 from zpdrl.errors import AlreadyExistsError, FailedPreconditionError, InvalidArgumentError, NotFoundError
 from zpdrl.learner.runs import read_run
 from zpdrl.learner.training import train
 from zpdrl.study.folder import StudyFolder
+from zpdrl.study.report.curves import learning_curves
+from zpdrl.study.report.results import read_results
 from zpdrl.study.runner import run_study
 
 ONE_ARM = GRID.replace("[1, 2]", "[1]") + "[arms.a]"
@@ -126,3 +130,19 @@ def test_a_misspelt_teacher_is_refused_before_anything_runs(tmp_path, run, folde
 def test_a_folder_of_other_files_is_refused(tmp_path, run):
     with pytest.raises(AlreadyExistsError, match="holds no study"):
         run(plan_of(write_study(tmp_path, ONE_ARM)), StudyFolder(tmp_path))
+
+
+def test_scores_of_learning_rewards_are_never_compared_with_the_games(tmp_path, run, registry, folder):
+    env = gym.make("CartPole-v1")
+    with registry.recorder("lost", env, snapshot_every=50, preprocessing={"score": "learning"}) as recorder:
+        Player(env).play(recorder, 200)
+    text = 'environments = ["CartPole-v1"]\nseeds = [1]\nsettings = { steps = 200, hidden = 8 }\n'
+    file = write_study(tmp_path, text + 'arms = { taught.teacher = "lost", alone = {} }')
+    with pytest.raises(FailedPreconditionError, match=r"'lost' has lost the game's score.*eval_every"):
+        run(plan_of(file))
+
+    assert run(plan_of(file, settings={"eval_every": 100, "eval_episodes": 1})) == {0: "finished", 1: "finished"}
+    results = read_results(folder.path)
+    assert (list(results.ladders), results.levels) == (["CartPole-v1"], {})
+    figures = learning_curves(results, ["taught", "alone"], ["CartPole-v1"])
+    assert {row["measure"] for figure in figures for row in figure.rows} == {"evaluation"}

@@ -84,6 +84,8 @@ def read_definition(path: Path) -> Definition:
 
 def overriding(settings: Layer) -> Layer:
     """Settings given on the command line, checked like those of a file."""
+    if "teacher" in settings:
+        raise InvalidArgumentError("--set can't set `teacher`, as it would teach the controls too. Name it in an arm.")
     return _layer(settings, "--set")
 
 

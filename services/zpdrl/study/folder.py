@@ -17,6 +17,8 @@ PLAN = "study.json"
 class Outcome:
     state: Literal["finished", "failed", "unfinished"]
     message: str = ""
+    # Its teacher has lost the game's score, so its training scores and its ladder are sums of learning rewards.
+    lost_score: bool = False
 
 
 @dataclass(frozen=True)

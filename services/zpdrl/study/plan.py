@@ -48,6 +48,13 @@ class Plan:
     comparisons: dict[str, list[str]]
     cells: list[Cell]
 
+    def students(self, env: str) -> list[Cell]:
+        return [cell for cell in self.cells if cell.arm is not None and cell.settings.env == env]
+
+    def is_evaluated(self, env: str) -> bool:
+        """Whether every arm there has evaluation phases."""
+        return all(0 < cell.settings.eval_every <= cell.settings.steps for cell in self.students(env))
+
 
 @dataclass(frozen=True)
 class Changes:
@@ -86,7 +93,7 @@ def make_plan(study: Definition, changes: Changes) -> Plan:
         layer = {"teacher": teacher.name if teacher else None} | study.settings[env] | arm.settings
         layer |= {"env": env, "seed": seed} | ({} if arm.taught else {"teacher": None})
         settings = _resolve(layer, changes, f'[arms."{title}"] in {env}')
-        if arm.taught and "strategy" in arm.settings and not settings.teacher:
+        if arm.taught and "strategy" in layer and not settings.teacher:
             raise InvalidArgumentError(f'[arms."{title}"] has a strategy but no teacher in {env}. Add a [teacher].')
         models = [cell for cell in cells if cell.arm and (cell.arm, cell.settings.env) == (arm.same_rate_as, env)]
         name = _name([env, title, f"seed{seed}"], settings, [title, *(model.name for model in models)])

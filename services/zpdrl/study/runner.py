@@ -8,7 +8,7 @@ from zpdrl.learner.signals import StoppedError, stop_requests
 from zpdrl.study.folder import Outcome, StudyFolder, blocked_by
 from zpdrl.study.plan import Cell, Plan
 from zpdrl.study.processes import Workers
-from zpdrl.study.teachers import is_trained
+from zpdrl.study.teachers import has_lost_score, is_trained
 
 # Told of each cell that ends, with how many are left.
 Listener = Callable[[Cell, Outcome, int], None]
@@ -30,6 +30,8 @@ def run_study(
     # Held open throughout, so that a folder's registry does not exit between two cells.
     with connect(target) as registry:
         waiting = _cells_to_run(plan, folder, registry, only)
+        for env in dict.fromkeys(cell.settings.env for cell in waiting):
+            _require_one_scale(plan, env, registry)
         folder.write_plan(plan)
         for cell in waiting:
             if folder.outcome(cell).state == "failed":
@@ -66,6 +68,16 @@ def _cells_to_run(plan: Plan, folder: StudyFolder, registry: Registry, only: int
     for teacher in untrained:
         folder.write_outcome(teacher, Outcome("unfinished"))
     return untrained + students
+
+
+def _require_one_scale(plan: Plan, env: str, registry: Registry) -> None:
+    teachers = {cell.settings.teacher for cell in plan.students(env)}
+    lost = {name for name in teachers if name and has_lost_score(name, registry)}
+    if lost and lost != teachers and not plan.is_evaluated(env):
+        raise FailedPreconditionError(
+            f"The teacher {min(lost)!r} has lost the game's score, so in {env} its students' training scores can't be "
+            "compared with the other arms'. Set eval_every for every arm, to judge them all by the game's score."
+        )
 
 
 def _schedule(

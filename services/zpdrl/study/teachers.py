@@ -23,3 +23,10 @@ def is_trained(cell: Cell, registry: Registry) -> bool:
         return False
     trained = json.loads(recording.settings.get("learner", "{}"))
     return all(trained.get(key) == value for key, value in asdict(cell.settings).items() if key not in MACHINE)
+
+
+def has_lost_score(teacher: str | None, registry: Registry) -> bool:
+    try:
+        return teacher is not None and registry.teacher(teacher).preprocessing.get("score") == "learning"
+    except NotFoundError:
+        return False

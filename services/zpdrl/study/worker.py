@@ -21,7 +21,7 @@ from zpdrl.monitoring.logs import log_to_stderr
 from zpdrl.study.controls import same_rate_rule
 from zpdrl.study.folder import Outcome, StudyFolder
 from zpdrl.study.plan import Cell
-from zpdrl.study.teachers import is_trained, recording_of
+from zpdrl.study.teachers import has_lost_score, is_trained, recording_of
 
 SECONDS_TO_CHECKPOINT = 60
 _POLL_SECONDS = 0.1
@@ -44,8 +44,9 @@ def work(
         log_to_stderr()
         try:
             with closing(Monitor(monitor)) as watched, connect(target) as registry:
+                lost_score = has_lost_score(cell.settings.teacher, registry)
                 _train(cell, models, folder, registry, watched)
-            outcome = Outcome("finished")
+            outcome = Outcome("finished", lost_score=lost_score)
         except StoppedError:
             outcome = Outcome("unfinished")
         except Exception as error:

@@ -22,8 +22,9 @@ _NOTES = {
 def learning_curves(results: Results, arms: Sequence[str], environments: Sequence[str]) -> Iterator[Exhibit]:
     for axis in _AXES:
         yield _curves(results, arms, environments, axis, None)
-    if any(results.measure(env) == "evaluation" for env in environments):
-        yield _curves(results, arms, environments, "step", "training")
+    one_scale = [env for env in environments if not results.has_lost_score(env)]
+    if any(results.measure(env) == "evaluation" for env in one_scale):
+        yield _curves(results, arms, one_scale, "step", "training")
 
 
 def mean_curve(curves: Sequence[Columns], axis: str) -> tuple[Numbers, Interval]:
@@ -59,7 +60,8 @@ def _curves(
                 same | dict(zip((axis, "mean", "low", "high"), at, strict=True)) for at in zip(x, *mean, strict=True)
             ]
         taught = any(cell.settings.teacher for arm in arms for cell in results.groups[env, arm])
-        if axis == "step" and taught and (ladder := results.ladders.get(env)):
+        if axis == "step" and taught and env in results.levels:
+            ladder = results.ladders[env]
             axes.set_xlim(axes.get_xlim())  # a teacher may have trained for much longer
             middles = [(snapshot["start"] + snapshot["stop"]) / 2 for snapshot in ladder]
             (teacher_line,) = axes.plot(middles, [snapshot["score"] for snapshot in ladder], "k--", linewidth=1)

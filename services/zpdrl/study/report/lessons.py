@@ -75,7 +75,8 @@ def sync_marks(results: Results, env: str) -> Exhibit:
     for (arm, run), axes in zip(shown.items(), grid, strict=True):
         step, score = run.returns.values()
         (returns,) = axes.plot(step, score, color="0.55", linewidth=0.8)
-        axes.set_ylabel("Episode return")
+        start, stop = run.stretch
+        axes.set(ylabel="Episode return", xlim=(start, stop + (stop - start) / 50))
         count_axis(axes, f"{STEPS}, under {run.settings.sync}")
         same = {"environment": env, "arm": arm, "seed": run.settings.seed}
         rows += [same | {"event": "episode", "step": x, "score": y} for x, y in zip(step, score, strict=True)]

@@ -8,7 +8,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from zpdrl.learner.runs import Row, teacher_level
+from zpdrl.learner.runs import Row
 from zpdrl.study.report.exhibits import STEPS, Exhibit, add_legend, count_axis, line_style, panels, wrapped
 from zpdrl.study.report.results import Results
 from zpdrl.study.report.statistics import Interval, interquartile_interval, mean_interval, winner
@@ -49,9 +49,9 @@ def cost_of_level(results: Results, env: str, arm: str) -> list[Row]:
 
 def steps_to_level(results: Results, arms: Sequence[str], environments: Sequence[str]) -> Exhibit:
     name, title = "level", "Steps to the teacher's level"
-    levels = {env: teacher_level(results.ladders[env]) for env in environments if env in results.ladders}
+    levels = {env: results.levels[env] for env in environments if env in results.levels}
     if not levels:
-        return Exhibit(name, title, "There is no finished teacher, and so no level.")
+        return Exhibit(name, title, "There is no finished teacher on the scale of these scores, and so no level.")
     titles = [f"{env}, level {level:,.4g}" for env, level in levels.items()]
     figure, grid = panels(titles, _height(arms), sharey=True)
     rows = []

@@ -1,6 +1,7 @@
 """What a report needs of each run. The rows are thinned as they are read, as a full study's would not fit in memory."""
 
 import math
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -43,18 +44,23 @@ class Result:
     teaching: Columns
     syncs: int
     holds: int
+    stretch: tuple[int, int]
     checks: list[Row]
     returns: Columns
 
 
 @dataclass(frozen=True)
 class Results:
-    """`runs` has the cells whose runs count, by index. `ladders` has each environment's teacher, if it has one."""
+    """`runs` has the cells whose runs count, by index. `ladders` has each environment's teacher, if it has one.
+
+    `levels` leaves out a teacher whose scores are on another scale than those that the arms are judged by.
+    """
 
     plan: Plan
     outcomes: list[Outcome]
     runs: dict[int, Result]
     ladders: dict[str, list[Row]]
+    levels: dict[str, float]
 
     @cached_property
     def groups(self) -> dict[tuple[str, str], list[Cell]]:
@@ -77,8 +83,10 @@ class Results:
 
     def measure(self, env: str) -> Measure:
         """Evaluation where every arm has it, so that all arms are judged alike."""
-        cells = [cell for arm in self.arms_in(env) for cell in self.groups[env, arm]]
-        return "evaluation" if all(0 < c.settings.eval_every <= c.settings.steps for c in cells) else "training"
+        return "evaluation" if self.plan.is_evaluated(env) else "training"
+
+    def has_lost_score(self, env: str) -> bool:
+        return any(self.outcomes[cell.index].lost_score for cell in self.plan.students(env))
 
     def scores(self, env: str, arm: str, measure: Measure | None = None) -> list[Scores]:
         measure = measure or self.measure(env)
@@ -116,31 +124,40 @@ def read_results(path: Path) -> Results:
 
 def _gather(plan: Plan, outcomes: list[Outcome], folders: dict[int, Path]) -> Results:
     ladders: dict[str, list[Row]] = {}
+    levels: dict[str, float] = {}
     results = {}
-    # Whoever has the ladder goes first, because the untaught are judged by it too.
-    order = sorted(folders, key=lambda index: not (plan.cells[index].settings.teacher or plan.cells[index].arm is None))
-    for index in order:
-        cell = plan.cells[index]
+    # An environment's teacher is the study's own, whose cell comes first, or else that of the first taught arm.
+    teachers = {cell.settings.env: name for cell in reversed(plan.cells) if (name := _teacher_of(cell))}
+    # Whoever has the ladder goes first, because the other arms are judged by it too.
+    others = {cell.index: _teacher_of(cell) != teachers.get(cell.settings.env) for cell in plan.cells}
+    for index in sorted(folders, key=others.__getitem__):
+        cell, env = plan.cells[index], plan.cells[index].settings.env
         if cell.arm is None and not (folders[index] / runs.SETTINGS).exists():
             continue  # a reused teacher has no run here
         run = runs.read_run(folders[index])
-        if ladder := run.teacher_ladder or run.ladder:
-            ladders.setdefault(cell.settings.env, ladder)
+        ladder = run.ladder if cell.arm is None else run.teacher_ladder or run.ladder
+        if ladder and not others[index] and env not in ladders:
+            ladders[env] = ladder
+            if not (outcomes[index].lost_score and plan.is_evaluated(env)):
+                levels[env] = runs.teacher_level(ladder)
         if cell.arm is not None:
-            results[index] = _reduce(run, ladders.get(cell.settings.env))
-    return Results(plan, outcomes, results, ladders)
+            results[index] = _reduce(run, levels.get(env))
+    return Results(plan, outcomes, results, ladders, levels)
 
 
-def _reduce(run: Run, ladder: list[Row] | None) -> Result:
+def _teacher_of(cell: Cell) -> str | None:
+    return cell.name if cell.arm is None else cell.settings.teacher
+
+
+def _reduce(run: Run, level: float | None) -> Result:
     rows: dict[Measure, list[Row]] = {
         "evaluation": run.evaluations,
         "training": [row for row in run.progress if row["score"] is not None],
     }
-    level = runs.teacher_level(ladder) if ladder else None
     # As in a lesson, a lucky first episode is not a level reached.
     counted = run.episodes[max(run.settings.min_episodes - 1, 0) :]
     since = {"evaluation": 0, "training": counted[0]["step"] if counted else math.inf}
-    checks, episodes = _stretch(run)
+    stretch, checks, episodes = _stretch(run)
     return Result(
         settings=run.settings,
         last=run.progress[-1],
@@ -148,13 +165,14 @@ def _reduce(run: Run, ladder: list[Row] | None) -> Result:
         teaching=_columns(run.progress, ("step", "score", "teacher_score", "share")),
         syncs=len(run.syncs),
         holds=len(run.holds),
+        stretch=stretch,
         checks=checks,
         returns=_columns(episodes, ("step", "score")),
     )
 
 
-def _stretch(run: Run) -> tuple[list[Row], list[Row]]:
-    """The sync checks and episodes to show. The adaptive-sync paper's start a quarter of the way through."""
+def _stretch(run: Run) -> tuple[tuple[int, int], list[Row], list[Row]]:
+    """The steps, sync checks and episodes to show. The adaptive-sync paper's start a quarter of the way through."""
     checks = [{"step": row["step"], "sync": True} for row in run.syncs]
     checks += [{"step": row["step"], "sync": False} for row in run.holds]
     checks.sort(key=lambda check: check["step"])
@@ -162,7 +180,9 @@ def _stretch(run: Run) -> tuple[list[Row], list[Row]]:
     shown = checks[first : first + MOST_CHECKS]
     start = checks[first - 1]["step"] if first else 0
     stop = shown[-1]["step"] if first + MOST_CHECKS < len(checks) else run.progress[-1]["step"]
-    return shown, [row for row in run.episodes if start <= row["step"] <= stop]
+    # With the episode on either side, since a mark is drawn at the return between two, and none may end in between.
+    ends = [row["step"] for row in run.episodes]
+    return (start, stop), shown, run.episodes[max(bisect_left(ends, start) - 1, 0) : bisect_right(ends, stop) + 1]
 
 
 def _scores(rows: list[Row], level: float | None, since: float) -> Scores:

@@ -19,7 +19,7 @@ def summary(results: Results) -> Exhibit:
             if scores:
                 row["average"] = mean_interval([run.average for run in scores])
                 row["final"] = mean_interval([run.final for run in scores])
-                if env in results.ladders:
+                if env in results.levels:
                     costs = cost_of_level(results, env, arm)
                     row["reached_level"] = sum(cost["reached"] for cost in costs)
                     row["steps_to_level"] = mean_interval([cost["step"] for cost in costs])
