@@ -19,7 +19,7 @@ from statistics import median
 from typing import Any
 
 LANES, BATCH, UPDATE_EVERY, SYNC_EVERY, CAPACITY = 8, 32, 4, 1000, 20_000
-WARMUP, UNTIMED, EPSILON, LEARNING_RATE = 400, 560, 0.05, 1e-4
+WARMUP, UNTIMED, EPSILON, LEARNING_RATE = 4000, 4160, 0.05, 1e-4
 SB3_VARIANTS = ("sb3 in-process", "sb3 subprocess", "sb3 ale-vector")
 
 

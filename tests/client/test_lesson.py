@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tests.counting import Counting, Player, Spy, assert_rows_exact, record_ladder, stacked
+from zpdrl.client.environments import describe
 from zpdrl.errors import (
     AbortedError,
     FailedPreconditionError,
@@ -13,6 +14,7 @@ from zpdrl.errors import (
     NotFoundError,
     ResourceExhaustedError,
 )
+from zpdrl.experience.packer import Step
 
 both_replays = pytest.mark.parametrize("replay", ["local", "hosted"])
 
@@ -286,3 +288,12 @@ def test_a_strategy_that_failed_is_asked_again(registry, teacher_log):
 def test_selection_needs_a_score(registry, teacher_log):
     with pytest.raises(InvalidArgumentError, match="score is None"):
         registry.select("ladder", None)
+
+
+def test_a_teacher_of_unknown_bounds_whose_actions_do_not_fit_is_refused(registry):
+    environment = describe(Counting()).layout.environment
+    environment.action[0].ClearField("high")
+    with registry.recorder("imported", environment) as recorder:
+        recorder.append([(Step(0, [bytes(1024)], np.int64(3).tobytes(), 0.0, [bytes(1024)], True, False), 0.0)])
+    with pytest.raises(FailedPreconditionError, match="outside this environment's"):
+        registry.lesson("imported", Counting()).sample(1)

@@ -2,15 +2,18 @@ import json
 from itertools import pairwise
 from statistics import fmean
 
+import gymnasium
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from tests.counting import Player
 from tests.learner.toys import LENGTH, echo
-from zpdrl.errors import AlreadyExistsError, FailedPreconditionError, InvalidArgumentError, NotFoundError
+from zpdrl.errors import AlreadyExistsError, DataLossError, FailedPreconditionError, InvalidArgumentError, NotFoundError
 from zpdrl.learner.checkpoint import load_checkpoint
 from zpdrl.learner.evaluation import evaluate_run, evaluate_snapshot
-from zpdrl.learner.runs import CHECKPOINT, first_to_reach, teacher_level
+from zpdrl.learner.folders import default_folder
+from zpdrl.learner.runs import CHECKPOINT, first_to_reach, read_run, teacher_level
 from zpdrl.learner.settings import resolve
 from zpdrl.learner.training import train
 from zpdrl.learner.zpd_snapshots import windows
@@ -173,3 +176,41 @@ def test_the_zpd_presets_teach_on_real_atari(run, registry):
     student = run(tiny | {"preset": "zpd-student", "steps": 400, "teacher": "breakout", "replay": "hosted"}, "student")
     assert student.end["updates"] == 3
     assert student.progress[-1]["share"] == 0.5
+
+
+def test_a_diverged_network_never_replaces_the_last_checkpoint(run, tmp_path):
+    with pytest.raises(FailedPreconditionError, match="Lower learning_rate"):
+        run(echo(learning_rate=1e30, max_grad_norm=0, log_every=10_000, checkpoint_every=300, eval_every=0))
+    weights = load_checkpoint(tmp_path / "run" / CHECKPOINT)[1]["online"]
+    assert all(tensor.isfinite().all() for tensor in weights.values())
+
+
+@pytest.mark.parametrize(("noisy", "epsilon"), [(True, "0"), (False, "0:1,10%:0.05")])
+def test_rainbow_explores_with_epsilon_when_it_has_no_noise(noisy, epsilon):
+    assert resolve({"env": "CartPole-v1", "agent": "rainbow", "noisy": noisy}).epsilon == epsilon
+
+
+def test_resuming_with_other_settings_is_refused_rather_than_started_anew(run, tmp_path):
+    first = default_folder(resolve(echo(steps=100)), resume=False, root=tmp_path)
+    run(echo(steps=100), first.name)
+    changed = echo(steps=100, gamma=0.25)
+    with pytest.raises(FailedPreconditionError, match=r"gamma was .* and is now 0\.25"):
+        run(changed, default_folder(resolve(changed), resume=True, root=tmp_path).name, resume=True)
+
+
+@pytest.mark.parametrize("name", ["settings.json", "metrics.jsonl"])
+def test_a_damaged_run_is_refused_by_name(run, tmp_path, name):
+    run(echo(steps=100))
+    (tmp_path / "run" / name).write_text("[1,\n")
+    with pytest.raises(DataLossError, match=name):
+        read_run(tmp_path / "run")
+
+
+def test_a_run_says_when_its_scores_are_not_the_games(run, registry):
+    env = gymnasium.make(echo()["env"])
+    with registry.recorder("clipped", env, preprocessing={"score": "learning"}) as recorder:
+        Player(env).play(recorder, 50)
+    assert (run(echo(steps=100, teacher="clipped")).lost_score, run(echo(steps=100), "alone").lost_score) == (
+        True,
+        False,
+    )

@@ -74,6 +74,9 @@ class Lesson:
         if lesson.teacher_id:
             teacher = rpc.call(GetRecordingResponse, GetRecordingRequest(recording=lesson.teacher_id)).recording
         self._has_teacher = teacher is not None
+        # An imported teacher may not know its action space, and then only its rows can show that they do not fit.
+        fields = zip(layout.action, teacher.environment.action if teacher else (), strict=False)
+        self._unbounded_actions = [leaf for leaf, field in fields if not (field.low and field.high)]
         ladder = [snapshot.score for snapshot in teacher.snapshots] if teacher else []
         self._reporter = Reporter(rpc, lesson, options.report_every, ladder, options.strategy, saved)
         self._feed: Feed
@@ -183,9 +186,9 @@ class Lesson:
         pending, self._reporter.sync_pending = self._reporter.sync_pending, False
         return pending
 
-    def history(self) -> list[Event]:
-        """The selections and sync decisions so far."""
-        return history(self._rpc, pb.ListEventsRequest(lesson=self.id))
+    def history(self, skip: int = 0) -> list[Event]:
+        """The selections and sync decisions so far, without the first `skip`."""
+        return history(self._rpc, pb.ListEventsRequest(lesson=self.id, skip=skip))
 
     @uninterrupted
     def state_dict(self) -> state.State:
@@ -253,6 +256,12 @@ class Lesson:
         self._reporter.send()  # Left over from a failure or a resume, and this batch depends on its reply.
         batch = self._rpc.retrying(lambda: prefetcher.take(batch_size), local=True)
         self._feed.weigh(batch, beta)
+        for leaf in self._unbounded_actions:
+            if not leaf.holds_action(leaf.of(batch.action)):
+                raise FailedPreconditionError(
+                    f"The teacher took an {leaf.label} outside this environment's, {leaf.describe()}. "
+                    "Use the environment that its data came from."
+                )
         return batch
 
     def _make_room(self) -> None:

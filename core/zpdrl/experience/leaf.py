@@ -92,15 +92,16 @@ class Leaf:
             "Pass values as the environment takes and returns them."
         )
 
-    def check_action(self, array: Array) -> None:
-        """Refuses a whole-number action outside its space, which a learner would use as an index."""
+    def holds_action(self, array: Array) -> bool:
+        """False for a whole-number action outside its space, which a learner would use as an index."""
         if self.dtype.kind == "f":
-            return
+            return True
         if array.ndim == 0:
-            inside = self.low <= array.item() <= self.high
-        else:
-            inside = ((array >= self.low) & (array <= self.high)).all()
-        if not inside:
+            return bool(self.low <= array.item() <= self.high)
+        return bool(((array >= self.low) & (array <= self.high)).all())
+
+    def check_action(self, array: Array) -> None:
+        if not self.holds_action(array):
             raise InvalidArgumentError(f"{self.label} {array} is outside the action space, {self.describe()}.")
 
     def frames_first(self, value: bytes) -> bytes:

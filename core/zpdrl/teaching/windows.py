@@ -1,6 +1,9 @@
 """Where snapshots begin and end."""
 
+import math
 from collections.abc import Callable, Iterator
+
+MAX_SNAPSHOTS = 4096
 
 
 def full_windows(
@@ -22,3 +25,8 @@ def stands_alone(remainder: int, episodes: int, every: int) -> bool:
     A sliver with one lucky episode would otherwise become the best snapshot, with next to nothing to sample.
     """
     return episodes > 0 and remainder * 10 >= every
+
+
+def window_for(steps: int) -> int:
+    """The default length of a window, which gives a run about as many snapshots as the ZPD paper's 23."""
+    return max(math.ceil(steps / 24), 1)

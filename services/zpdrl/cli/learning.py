@@ -11,6 +11,7 @@ import typer
 
 from zpdrl.cli.options import JsonOption, RegistryOption, connect, parse_assignments
 from zpdrl.cli.printing import print_json
+from zpdrl.errors import InvalidArgumentError
 
 if TYPE_CHECKING:
     from zpdrl.learner.runs import Row
@@ -60,6 +61,11 @@ def train(
     if resume and out and not env:
         given = asdict(runs.read_settings(out)) | given
     settings = resolve(given)
+    # A flag that would do nothing is a mistake.
+    if strategy and not settings.teacher:
+        raise InvalidArgumentError("--strategy chooses among a teacher's snapshots. Add --teacher NAME.")
+    if snapshot_every and not settings.record:
+        raise InvalidArgumentError("--snapshot-every is for a run that is recorded. Add --record NAME.")
     if dry_run:
         print_json(settings)
         return
@@ -79,6 +85,10 @@ def train(
         f"Trained for {run.end['step']:,} steps and {run.end['updates']:,} updates in {run.end['seconds']:,.0f} s. "
         f"Score {_score(run.end['score'])}. The run is in {folder}."
     )
+    if run.lost_score:
+        typer.echo(
+            "That is a sum of learning rewards, as its teacher's scores are. `zpdrl eval` gives the game's score."
+        )
     if run.ladder:
         scores = [snapshot["score"] for snapshot in run.ladder]
         typer.echo(

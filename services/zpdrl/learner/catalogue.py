@@ -89,6 +89,6 @@ def _register_minatar() -> None:
     try:
         from minatar.gym import register_envs
     except ModuleNotFoundError as error:
-        raise FailedPreconditionError("MinAtar is not installed. Run: pip install 'zpdrl[minatar]'") from error
+        raise FailedPreconditionError("MinAtar is not installed. Run: pip install minatar") from error
     if "MinAtar/Breakout-v1" not in gym.registry:
         register_envs()

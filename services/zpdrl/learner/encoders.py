@@ -33,6 +33,20 @@ def channels_last(x: Tensor) -> Tensor:
     return shuffled.view(rows, height, width, channels).permute(0, 3, 1, 2)
 
 
+def convolve(x: Tensor, weight: Tensor, bias: Tensor, stride: int, padding: int) -> Tensor:
+    """A convolution of channels-last tensors. On a CPU, it sees each `stride` pixels of a row as one pixel's channels.
+
+    That is a view, and gives the same sums, but oneDNN's backward pass is faster on longer runs of channels.
+    """
+    if stride == 1 or not x.is_cpu or padding or x.shape[3] % stride or weight.shape[3] % stride:
+        return functional.conv2d(x, weight, bias, stride, padding)
+    x, weight = (
+        each.permute(0, 2, 3, 1).reshape(len(each), each.shape[2], -1, each.shape[1] * stride).permute(0, 3, 1, 2)
+        for each in (x, weight)
+    )
+    return functional.conv2d(x, weight, bias, (stride, 1))
+
+
 class Numbers(nn.Module):
     def __init__(self, space: spaces.Space[Any]) -> None:
         super().__init__()
@@ -84,7 +98,7 @@ class Picture(nn.Module):
         for depth, layer in enumerate(self.layers):
             # Scaling the first filters is far less work than scaling the pixels, and bytes are exact in bf16.
             weight = layer.weight * self.scale if depth == 0 else layer.weight
-            x = functional.conv2d(x, weight, layer.bias, layer.stride, layer.padding).relu_()
+            x = convolve(x, weight, layer.bias, layer.stride[0], layer.padding[0]).relu_()
         return x.permute(0, 2, 3, 1).flatten(1)  # the order it has in memory, so nothing is copied
 
 

@@ -21,10 +21,11 @@ def default_folder(settings: Settings, resume: bool, root: Path = Path("runs")) 
     name = f"{game}-{settings.preset or settings.agent}{'-taught' if settings.teacher else ''}-seed{settings.seed}"
     if not resume:
         return unused(root / name)
-    runs = sorted(root.glob(f"{name}*/{SETTINGS}"), key=os.path.getmtime, reverse=True)
-    return next(
-        (run.parent for run in runs if not settings.differences(read_settings(run.parent))), unused(root / name)
-    )
+    found = sorted(root.glob(f"{name}*/{SETTINGS}"), key=os.path.getmtime, reverse=True)
+    runs = [path.parent for path in found if re.fullmatch(r"(-\d+)?", path.parent.name.removeprefix(name))]
+    # With no match it is the latest, which `claim` then refuses with the differences, rather than starting anew.
+    matching = (run for run in runs if not settings.differences(read_settings(run)))
+    return next(matching, runs[0] if runs else unused(root / name))
 
 
 def unused(path: Path) -> Path:

@@ -40,7 +40,6 @@ AGENTS: dict[str, Layer] = {
         "n_step": 3,
         "atoms": 51,
         "prioritized": True,
-        "epsilon": "0",  # the noisy layers explore
     },
 }
 

@@ -2,13 +2,14 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from zpdrl.errors import NotFoundError
+from zpdrl.errors import DataLossError, NotFoundError
 from zpdrl.learner.settings import Settings
 
 SETTINGS = "settings.json"
@@ -35,21 +36,38 @@ class Run:
     ladder: list[Row]
     end: Row | None
 
+    @property
+    def lost_score(self) -> bool:
+        """Whether its teacher has lost the game's score, so that its training scores are sums of learning rewards."""
+        return any(snapshot.get("lost_score") for snapshot in self.teacher_ladder)
+
+
+@contextmanager
+def _refusing_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise DataLossError(
+            f"{path} is damaged ({error}). Restore a copy of it, or delete that run's folder."
+        ) from None
+
 
 def read_settings(folder: Path) -> Settings:
     if not (folder / SETTINGS).is_file():
         raise NotFoundError(f"{folder} holds no run: it has no {SETTINGS}.")
-    return Settings(**json.loads((folder / SETTINGS).read_text()))
+    with _refusing_damage(folder / SETTINGS):
+        return Settings(**json.loads((folder / SETTINGS).read_text()))
 
 
 def read_run(folder: Path) -> Run:
     """What a run has written so far, whether it has finished, is running or was killed."""
     settings = read_settings(folder)
-    text = (folder / METRICS).read_text() if (folder / METRICS).exists() else ""
     rows: dict[str, list[Row]] = defaultdict(list)
-    for line in text.split("\n")[:-1]:  # whatever follows the last newline is still being written
-        row = json.loads(line)
-        rows[row.pop("kind")].append(row)
+    with _refusing_damage(folder / METRICS):
+        text = (folder / METRICS).read_text() if (folder / METRICS).exists() else ""
+        for line in filter(str.strip, text.split("\n")[:-1]):  # what follows the last newline is still being written
+            row = json.loads(line)
+            rows[row.pop("kind")].append(row)
     return Run(
         folder=folder,
         settings=settings,

@@ -11,6 +11,7 @@ from zpdrl.learner.catalogue import identify
 from zpdrl.learner.schedule import Schedule
 from zpdrl.learner.strategies import load_strategy
 from zpdrl.teaching.sync import SyncRule
+from zpdrl.teaching.windows import window_for
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,6 @@ class Settings:
 
 
 MACHINE = frozenset({"device", "precision", "threads", "log_every", "checkpoint_every"})
-SNAPSHOTS_PER_RUN = 24
 
 _TYPES = get_type_hints(Settings)
 _POSITIVE = {
@@ -110,6 +110,14 @@ _POSITIVE = {
     *("snapshot_every", "log_every", "checkpoint_every", "eval_episodes", "score_window", "optimizer_epsilon"),
 }
 _FRACTIONS = {"share", "share_floor", "gamma", "sticky_actions", "eval_epsilon"}
+_LARGEST = {
+    "threads": 1024,
+    "lanes": 4096,
+    "hidden": 65_536,
+    "atoms": 10_000,
+    "noop_max": 10**6,
+    "max_episode_steps": 10**8,
+}
 _SIGNED = {"v_min", "v_max"}
 
 
@@ -129,10 +137,12 @@ def resolve(overrides: Mapping[str, object]) -> Settings:
 
     values = {"sticky_actions": env.sticky_actions, "l2": presets.STUDENT_L2 if given.get("teacher") else 0.0}
     layered: dict[str, Any] = values | presets.FAMILIES[env.family] | presets.AGENTS[agent] | preset
+    if (layered | given)["noisy"] and "epsilon" not in preset:
+        layered["epsilon"] = "0"  # the noisy layers explore
     steps = given.get("steps", layered.get("steps", Settings.steps))
     layered |= {
         "warmup": min(layered.get("warmup", Settings.warmup), steps // 4),
-        "snapshot_every": math.ceil(steps / SNAPSHOTS_PER_RUN),
+        "snapshot_every": window_for(steps),
         "log_every": min(Settings.log_every, math.ceil(steps / 100)),
     }
     given["env"] = env.id
@@ -171,6 +181,8 @@ def _number(key: str, text: str, kind: type) -> float:
         raise InvalidArgumentError(f"{key} must be between 0 and 1, not {text}.")
     if key not in _SIGNED and number < 0:
         raise InvalidArgumentError(f"{key} can't be negative, and is {text}.")
+    if kind is int and number > (most := _LARGEST.get(key, 10**15)):
+        raise InvalidArgumentError(f"{key} must be at most {most:,}, not {text}.")
     return int(number) if kind is int else number
 
 
@@ -181,5 +193,7 @@ def _check_together(settings: Settings) -> None:
     Schedule.parse("priority_beta", settings.priority_beta, settings.steps)
     if settings.v_min >= settings.v_max:
         raise InvalidArgumentError(f"v_min ({settings.v_min}) must be below v_max ({settings.v_max}).")
+    if 0 < settings.share < settings.share_floor:
+        raise InvalidArgumentError(f"share_floor ({settings.share_floor}) must not be above share ({settings.share}).")
     if settings.prioritized and settings.replay == "hosted":
         raise InvalidArgumentError("Prioritized replay is local only. Use replay=local, or prioritized=false.")

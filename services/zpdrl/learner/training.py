@@ -171,7 +171,8 @@ class _Training:
             for batch, (loss, errors) in zip(batches, self.agent.learn(batches), strict=True):
                 self.losses.append(loss)
                 if settings.prioritized:
-                    lesson.update_priorities(batch.key, errors.cpu().numpy())
+                    self._require_finite(np.isfinite(priorities := errors.cpu().numpy()).all())
+                    lesson.update_priorities(batch.key, priorities)
             at.updates += len(batches)
 
     def _evaluation_is_due(self) -> bool:
@@ -190,10 +191,7 @@ class _Training:
 
     def _log(self, lesson: Lesson) -> Row:
         loss = torch.stack(self.losses).mean().item() if self.losses else None
-        if loss is not None and not math.isfinite(loss):
-            raise FailedPreconditionError(
-                f"The loss became {loss} by step {self.at.step:,}. Lower learning_rate, or scale the observations."
-            )
+        self._require_finite(loss is None or math.isfinite(loss))
         before, now, chosen = self.last_logged, self._now(), lesson.selection
         row = now | {
             "score": self._score(),
@@ -211,11 +209,13 @@ class _Training:
     def _checkpoint(self, last: bool = False) -> None:
         """The last needs no replay, unless the lesson's end has yet to reach the registry."""
         assert self.lesson
+        sections = self.agent.state()
+        # Never over the last good checkpoint.
+        self._require_finite(all(weights.isfinite().all() for weights in sections["online"].values()))
         with self.outage:
             if last:
                 self.lesson.close()
             self._write_events(self.lesson)
-        sections = self.agent.state()
         if self.outage.error or not last:
             sections["lesson"] = as_tensors(self.lesson.state_dict())
         if self.recorder:
@@ -226,6 +226,12 @@ class _Training:
         save_checkpoint(self.attempt, self.at, sections)
         self.monitor.note("checkpoint", {"step": self.at.step})
 
+    def _require_finite(self, finite: object) -> None:
+        if not finite:
+            raise FailedPreconditionError(
+                f"The loss became nan or inf by step {self.at.step:,}. Lower learning_rate, or scale the inputs."
+            )
+
     def _finish(self) -> None:
         if self.recorder:
             self.recorder.finish()
@@ -234,15 +240,19 @@ class _Training:
         self.metrics.make_durable()
 
     def _write_events(self, lesson: Lesson) -> None:
-        for event in lesson.history()[self.at.events_written :]:
+        for event in lesson.history(skip=self.at.events_written):
             row = {"step": event.step, "score": event.score, "share": event.share, "reason": event.reason}
             chosen = {"indices": list(event.indices), "weights": list(event.weights)}
             self.metrics.write(event.kind, row | chosen if event.kind == "selection" else row)
             self.at.events_written += 1
 
     def _write_ladder(self, kind: str, teacher: str | None) -> None:
-        for snapshot in self.registry.snapshots(teacher) if teacher else []:
-            self.metrics.write(kind, {key: getattr(snapshot, key) for key in ("index", "score", "start", "stop")})
+        if teacher:
+            recording = self.registry.teacher(teacher)
+            scale = {"lost_score": True} if recording.preprocessing.get("score") == "learning" else {}
+            for snapshot in recording.snapshots:
+                row = {key: getattr(snapshot, key) for key in ("index", "score", "start", "stop")}
+                self.metrics.write(kind, row | scale)
 
     def _must_stop(self) -> bool:
         """Asked at each tick of training and of evaluation, which makes it the run's heartbeat."""

@@ -8,11 +8,10 @@ from zpdrl.errors import FailedPreconditionError, InvalidArgumentError, NotFound
 from zpdrl.experience.checks import check_rewards
 from zpdrl.registry.catalogue import label
 from zpdrl.registry.store import END, Table, Transaction
-from zpdrl.teaching.windows import full_windows, stands_alone
+from zpdrl.teaching.windows import MAX_SNAPSHOTS, full_windows, stands_alone
 from zpdrl.v1.experience_pb2 import Episode
 from zpdrl.v1.resources_pb2 import Recording, Snapshot
 
-MAX_SNAPSHOTS = 4096
 _SCORE = struct.Struct("<d")
 
 

@@ -20,10 +20,7 @@ from zpdrl.errors import InvalidArgumentError
 from zpdrl.experience.checks import check_lanes
 from zpdrl.experience.layout import Layout
 from zpdrl.experience.leaf import Array
-from zpdrl.teaching.windows import stands_alone
-
-_SNAPSHOTS = 24
-_MOST = 4096  # The registry's limit on snapshots.
+from zpdrl.teaching.windows import MAX_SNAPSHOTS, stands_alone, window_for
 
 
 def import_teacher(
@@ -63,7 +60,7 @@ def import_teacher(
         open_recorder().close()  # So that a taken name is refused now, and not after a long sort.
 
         ladder = None if by_return or snapshot_every else notes
-        every = max(snapshot_every or math.ceil(dataset.steps / _SNAPSHOTS), math.ceil(dataset.steps / _MOST), 1)
+        every = max(snapshot_every or window_for(dataset.steps), math.ceil(dataset.steps / MAX_SNAPSHOTS))
         windows = _WholeEpisodeWindows(every)
         with (
             _in_order(path, dataset, notes, layout, by_return, progress) as pieces,

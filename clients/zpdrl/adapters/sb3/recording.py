@@ -1,6 +1,5 @@
 """Records any Stable-Baselines3 agent as a teacher."""
 
-import math
 from typing import Any
 
 from zpdrl.adapters.sb3.connection import RegistryArgument, borrow_or_connect
@@ -8,8 +7,7 @@ from zpdrl.adapters.sb3.environments import outline
 from zpdrl.adapters.sb3.watcher import Watcher
 from zpdrl.client import Recorder
 from zpdrl.errors import FailedPreconditionError
-
-_SNAPSHOTS = 24
+from zpdrl.teaching.windows import window_for
 
 
 class RecordTeacher(Watcher):
@@ -35,7 +33,7 @@ class RecordTeacher(Watcher):
     def _open(self) -> Recorder:
         if not self.recorder:
             defaults: dict[str, Any] = {
-                "snapshot_every": math.ceil((self.model._total_timesteps - self.num_timesteps) / _SNAPSHOTS),
+                "snapshot_every": window_for(self.model._total_timesteps - self.num_timesteps),
                 "weights": lambda: self.model.policy.state_dict(),
                 "settings": {"agent": f"Stable-Baselines3 {type(self.model).__name__}"},
             }

@@ -4,7 +4,7 @@ import math
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -119,7 +119,7 @@ def read_results(path: Path) -> Results:
     run, name = runs.read_run(path), path.resolve().name
     plan = Plan(name, f"One run in {run.settings.env}.", {"The run": [name]}, [Cell(0, name, name, run.settings)])
     outcome = Outcome("finished") if run.end else Outcome("unfinished", "It is shown as far as it has come.")
-    return _gather(plan, [outcome], {0: path} if run.progress else {})
+    return _gather(plan, [replace(outcome, lost_score=run.lost_score)], {0: path} if run.progress else {})
 
 
 def _gather(plan: Plan, outcomes: list[Outcome], folders: dict[int, Path]) -> Results:

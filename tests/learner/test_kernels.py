@@ -1,0 +1,37 @@
+"""The faster forms of a layer against PyTorch's plain ones."""
+
+import pytest
+import torch
+from torch.nn import functional
+
+from zpdrl.learner.encoders import convolve
+from zpdrl.learner.networks import linear
+
+
+def assert_same_values_and_gradients(fast, plain, *shapes):
+    generator = torch.Generator().manual_seed(0)
+    inputs = [torch.randint(-3, 4, shape, generator=generator).float() for shape in shapes]
+    inputs = [(x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x).requires_grad_() for x in inputs]
+    ours, theirs = fast(*inputs), plain(*inputs)
+    upstream = torch.randint(-3, 4, theirs.shape, generator=generator).float()
+    # Small whole numbers sum exactly in any order.
+    assert torch.equal(ours, theirs)
+    assert all(map(torch.equal, *(torch.autograd.grad(y, inputs, upstream) for y in (ours, theirs))))
+
+
+@pytest.mark.parametrize("rows", [1, 32])
+def test_a_large_linear_layer(rows):
+    assert_same_values_and_gradients(linear, functional.linear, (rows, 3136), (512, 3136), (512,))
+
+
+@pytest.mark.parametrize(
+    ("width", "kernel", "stride", "padding"), [(84, 8, 4, 0), (20, 4, 2, 0), (21, 4, 2, 0), (84, 8, 4, 2)]
+)
+def test_a_strided_convolution(width, kernel, stride, padding):
+    assert_same_values_and_gradients(
+        lambda *tensors: convolve(*tensors, stride, padding),
+        lambda *tensors: functional.conv2d(*tensors, stride, padding),
+        (2, 4, 30, width),
+        (8, 4, kernel, kernel),
+        (8,),
+    )
