@@ -9,6 +9,7 @@ import numpy as np
 from zpdrl.experience.codec import FrameDecompressor
 from zpdrl.experience.layout import Layout, nest
 from zpdrl.experience.leaf import Array
+from zpdrl.experience.pool import Pool
 from zpdrl.experience.rows import RUN
 from zpdrl.v1.experience_pb2 import Dictionary, PackedRows
 
@@ -39,6 +40,7 @@ class Unpacker:
         self._layout = layout
         self.decompressors: dict[int, FrameDecompressor] = {}
         self._scratch = np.empty(0, np.uint8)
+        self._pool = Pool()
 
     def learn(self, dictionaries: Iterable[Dictionary]) -> None:
         self.decompressors.update({entry.key: FrameDecompressor(entry.data) for entry in dictionaries})
@@ -49,7 +51,7 @@ class Unpacker:
         rows = np.frombuffer(b"".join(records), layout.row_dtype)
         obs, next_obs = (
             [
-                np.empty((len(rows), *leaf.shape), leaf.dtype) if leaf.depth else rows[f"{side}{i}"].copy()
+                self._pool.empty((len(rows), *leaf.shape), leaf.dtype) if leaf.depth else rows[f"{side}{i}"].copy()
                 for i, leaf in enumerate(layout.obs)
             ]
             for side in ("obs", "next_obs")

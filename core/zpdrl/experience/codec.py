@@ -34,6 +34,10 @@ class FrameCompressor:
         self._stride = max(frames // max(self._wanted_samples, 1), 1)
         self._samples: list[bytes] = []
 
+    @property
+    def is_due(self) -> bool:
+        return self._age >= self._life
+
     def compress(self, frame: bytes) -> bytes:
         self._age += 1
         if self._age % self._stride == 0 and len(self._samples) < self._wanted_samples:
@@ -42,14 +46,16 @@ class FrameCompressor:
 
     def retrain(self) -> bytes:
         """The dictionary that frames use from now on, or nothing if the present one stays."""
-        if self._age < self._life:
+        if not self.is_due:
             return b""
         samples: list[bytes | bytearray | memoryview] = list(self._samples)
         self._start_life(min(self._life * 4, _LONGEST_DICTIONARY_LIFE))
         size = min(_DICTIONARY_BYTES, sum(map(len, samples)) // 16)
+        # Segments of a whole frame give fewer and longer matches, which decode faster too.
+        segment = min(max(self._frame_size, 2000), size // 4)
         try:
             dictionary = zstandard.train_dictionary(
-                size, samples, k=min(2000, size), d=8, f=16, accel=4, split_point=1.0, level=_LEVEL
+                size, samples, k=segment, d=8, f=16, accel=4, split_point=1.0, level=_LEVEL
             )
         except zstandard.ZstdError:  # Too few samples, as with very large frames.
             return b""

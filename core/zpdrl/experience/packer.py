@@ -65,7 +65,9 @@ class Packer:
 
     @property
     def full(self) -> bool:
-        return len(self._records) >= self._chunk_steps or self._stored_bytes >= _CHUNK_STORED_BYTES
+        # A new dictionary can begin only with a chunk.
+        large = len(self._records) >= self._chunk_steps or self._stored_bytes >= _CHUNK_STORED_BYTES
+        return large or self._compressor.is_due
 
     def add(self, step: Step) -> None:
         layout = self._layout
