@@ -40,7 +40,7 @@ class Unpacker:
         self._layout = layout
         self.decompressors: dict[int, FrameDecompressor] = {}
         self._scratch = np.empty(0, np.uint8)
-        self._pool = Pool()
+        self._pools = [Pool() for _ in layout.obs]
 
     def learn(self, dictionaries: Iterable[Dictionary]) -> None:
         self.decompressors.update({entry.key: FrameDecompressor(entry.data) for entry in dictionaries})
@@ -51,7 +51,7 @@ class Unpacker:
         rows = np.frombuffer(b"".join(records), layout.row_dtype)
         obs, next_obs = (
             [
-                self._pool.empty((len(rows), *leaf.shape), leaf.dtype) if leaf.depth else rows[f"{side}{i}"].copy()
+                self._pools[i].empty((len(rows), *leaf.shape), leaf.dtype) if leaf.depth else rows[f"{side}{i}"].copy()
                 for i, leaf in enumerate(layout.obs)
             ]
             for side in ("obs", "next_obs")

@@ -14,7 +14,7 @@ _MOST_BYTES = 256 << 20
 
 
 class Pool:
-    """The kernel takes longer to hand over fresh pages than zstd takes to fill them."""
+    """For arrays of one size. The kernel takes longer to hand over fresh pages than zstd takes to fill them."""
 
     def __init__(self) -> None:
         self._blocks: list[tuple[bytearray, weakref.ref[Array]]] = []
@@ -23,7 +23,9 @@ class Pool:
         size = math.prod(shape) * dtype.itemsize
         if not _SMALLEST_BYTES <= size <= _MOST_BYTES // 4:
             return np.empty(shape, dtype)
-        free = (i for i, (block, user) in enumerate(self._blocks) if len(block) == size and user() is None)
+        if self._blocks and len(self._blocks[0][0]) != size:
+            self._blocks.clear()
+        free = (i for i, (_, user) in enumerate(self._blocks) if user() is None)
         index = next(free, None)
         block = bytearray(size) if index is None else self._blocks.pop(index)[0]
         # Every view of `owner`, and every tensor made from one, keeps it alive.

@@ -20,5 +20,5 @@ def test_memory_does_not_grow_with_the_dataset(registry, tmp_path):
         finally:
             tracemalloc.stop()
 
-    small = peak(1000)
-    assert peak(3000) - small < 10e6  # The frames grew by 80 MB.
+    small = peak(3000)  # Enough to fill the buffers of fixed size.
+    assert peak(6000) - small < 3e6  # The frames grew by 120 MB.
