@@ -11,6 +11,7 @@ from tensordict.nn import TensorDictModule
 from torchrl import envs
 from torchrl.checkpoint import Checkpoint
 from torchrl.collectors import Collector
+from torchrl.data.postprocs import MultiStep
 from torchrl.modules import MLP, QValueActor
 from torchrl.objectives import DQNLoss
 from torchrl.objectives.value import TD0Estimator
@@ -159,6 +160,44 @@ def test_transforms_that_lose_the_score_or_change_the_scale_are_refused(registry
     record(registry, gym.make("CartPole-v1"), 60)
     with pytest.raises(FailedPreconditionError, match=message):
         LessonBuffer(registry, "teacher", envs.TransformedEnv(envs.GymEnv("CartPole-v1"), transform()))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"set_truncated": True}, "set_truncated"), ({"postproc": MultiStep(0.9, 3)}, "pass n_step")],
+)
+def test_collectors_that_alter_the_steps_are_refused(registry, options, message):
+    buffer = LessonBuffer(registry, None, env := envs.GymWrapper(Counting([7])))
+    with pytest.raises(InvalidArgumentError, match=message):
+        for batch in Collector(env, None, frames_per_batch=5, total_frames=10, **options):
+            buffer.extend(batch)
+
+
+def take_turns(registry, *transforms):
+    """As an asynchronous collector does: each batch is from one worker, and ids are unique over all."""
+    lanes = [
+        envs.TransformedEnv(envs.GymWrapper(Counting([4], lane)), envs.Compose(*transforms).clone()) for lane in (0, 1)
+    ]
+    workers = [iter(Collector(lane, None, frames_per_batch=3, total_frames=-1)) for lane in lanes]
+    with LessonBuffer(registry, None, lanes[0]) as buffer:
+        for turn in range(4):
+            batch = next(workers[turn % 2])
+            batch["collector", "traj_ids"] += 100 * (turn % 2)
+            buffer.extend(batch)
+    return buffer.lesson.score
+
+
+def test_workers_that_take_turns_need_a_reward_sum_for_whole_scores(registry):
+    assert take_turns(registry, envs.RewardSum()) == 1 + 2 + 3 + 4
+    with pytest.raises(InvalidArgumentError, match="Add a RewardSum"):
+        take_turns(registry)
+
+
+def test_one_collector_may_follow_another(registry):
+    with LessonBuffer(registry, None, env := envs.GymWrapper(Counting([4]))) as buffer:
+        for _ in range(3):
+            collect(buffer, env, 15, 3)
+    assert (buffer.lesson.steps, buffer.lesson.score) == (45, 1 + 2 + 3 + 4)
 
 
 def test_wrong_arguments_say_what_to_pass(registry):

@@ -12,6 +12,7 @@ from stable_baselines3.common.env_util import make_vec_env
 
 from tests.adapters.sb3.spying import VecSpy, assert_samples_exact, tiny
 from zpdrl.adapters.sb3 import RecordTeacher, TaughtDQN, TaughtSAC, TaughtTD3
+from zpdrl.client import connect
 from zpdrl.errors import AlreadyExistsError, FailedPreconditionError, InvalidArgumentError
 
 
@@ -111,6 +112,22 @@ def test_a_saved_model_needs_no_registry_to_act_and_loads_as_a_plain_one(registr
     assert TaughtDQN.load(file, cartpoles(1), resume=False).learn(4).lesson.steps == 4
     model.save(bare := io.BytesIO(), exclude=["lesson"])
     assert TaughtDQN.load(bare, cartpoles()).learn(8).lesson.steps == 8
+
+
+@pytest.mark.parametrize("loss", ["connection", "lesson"])
+def test_the_weights_are_saved_even_if_the_lesson_is_out_of_reach(address, loss):
+    with connect(address) as registry:
+        model = TaughtDQN("MlpPolicy", cartpoles(), registry=registry, **tiny()).learn(120)
+        registry.close() if loss == "connection" else registry.delete_lesson(model.lesson.id)
+        with pytest.warns(UserWarning, match="saved without its lesson"):
+            model.save(file := io.BytesIO())
+    assert TaughtDQN.load(file).q_net(torch.ones(1, 4)).equal(model.q_net(torch.ones(1, 4)))
+
+
+def test_a_plain_scripts_float_interval_and_memory_option_carry_over(registry):
+    plain = {"optimize_memory_usage": True, "replay_buffer_kwargs": {"handle_timeout_termination": False}}
+    model = TaughtDQN("MlpPolicy", cartpoles(), registry=registry, target_update_interval=1e1, **plain)
+    assert [event.step for event in model.learn(16).learn(16).lesson.history()] == [10, 20, 30]
 
 
 def test_a_plain_model_becomes_a_student(registry, teacher):

@@ -53,7 +53,7 @@ class TaughtDQN(Student, DQN):
         return td, large_margin(q_values, rows.actions, rows.is_teacher, self.margin).mean()
 
     def _lesson_settings(self) -> dict[str, Any]:
-        return super()._lesson_settings() | {"sync": f"fixed:{self.target_update_interval}"}
+        return super()._lesson_settings() | {"sync": f"fixed:{int(self.target_update_interval)}"}
 
     def _on_step(self) -> None:
         assert self.lesson

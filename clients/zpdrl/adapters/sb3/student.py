@@ -19,7 +19,7 @@ from zpdrl.adapters.sb3.connection import RegistryArgument, borrow_or_connect
 from zpdrl.adapters.sb3.environments import outline
 from zpdrl.adapters.sb3.watcher import Watcher
 from zpdrl.client import Lesson, Registry
-from zpdrl.errors import InvalidArgumentError
+from zpdrl.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
 
 File = str | Path | io.BufferedIOBase
 
@@ -51,7 +51,12 @@ class Student(OffPolicyAlgorithm):
     def save(self, path: File, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
         """Saves the model with its lesson and replay, unless `exclude` names "lesson"."""
         exclude = list(exclude or [])
-        state = {} if "lesson" in exclude else self.lesson.state_dict() if self.lesson else self._lesson_state
+        try:
+            state = {} if "lesson" in exclude else self.lesson.state_dict() if self.lesson else self._lesson_state
+        except (FailedPreconditionError, NotFoundError) as error:
+            # A closed connection or a deleted lesson must not cost the trained weights.
+            warnings.warn(f"The model is saved without its lesson and replay. {error}", stacklevel=2)
+            state = {}
         archive = io.BytesIO()
         super().save(archive, exclude, include)
         with zipfile.ZipFile(archive, "a") as parts:
@@ -113,6 +118,7 @@ class Student(OffPolicyAlgorithm):
     def _setup_model(self) -> None:
         if self.replay_buffer_class not in (None, ReplayBuffer, DictReplayBuffer, NStepReplayBuffer):
             raise InvalidArgumentError("The lesson takes the replay buffer's place. Leave out replay_buffer_class.")
+        self.optimize_memory_usage = False  # The base class would reach into its own buffer at a second `learn`.
         # Anything but None keeps the base class from allocating a buffer of its own.
         self.replay_buffer_class, self.replay_buffer = None, ()
         super()._setup_model()

@@ -10,6 +10,7 @@ import torch
 from gymnasium import spaces
 from tensordict import TensorDict, TensorDictBase
 
+from zpdrl.adapters.torchrl.collectors import CollectorCheck
 from zpdrl.adapters.torchrl.environments import from_stored, schema, to_stored
 from zpdrl.client import Lesson, Registry
 from zpdrl.errors import InvalidArgumentError
@@ -43,6 +44,7 @@ class LessonBuffer:
     ) -> None:
         self.batch_size, self.beta, self._prioritized = batch_size, beta, prioritized
         self._registry, self._schema = registry, schema(env, observation_keys, lanes)
+        self._check = CollectorCheck(has_scores=bool(self._schema.score_key))
         self._open = partial(
             registry.lesson, teacher, self._schema.outline, capacity=capacity, gamma=gamma, n_step=n_step, **options
         )
@@ -66,6 +68,7 @@ class LessonBuffer:
                 "them, and give LessonBuffer the number of environments that it runs as `lanes`."
             )
         steps = steps.reshape(lanes, -1).cpu()
+        self._check(steps)
         after = steps["next"]
         obs, next_obs = self._observations(steps), self._observations(after)
         action = to_stored(steps["action"], self._schema.action)

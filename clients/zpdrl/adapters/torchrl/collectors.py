@@ -1,0 +1,35 @@
+"""Refuses the collectors whose batches would give wrong rows or scores in silence."""
+
+from tensordict import TensorDictBase
+
+from zpdrl.errors import InvalidArgumentError
+
+
+class CollectorCheck:
+    """Follows each lane's trajectory from one batch to the next. `has_scores` is whether a RewardSum keeps them."""
+
+    def __init__(self, has_scores: bool) -> None:
+        self._has_scores = has_scores
+        # For each lane, the id of its last trajectory and whether that was done.
+        self._ends: list[tuple[int, bool]] = []
+        self._interrupted: set[int] = set()
+
+    def __call__(self, steps: TensorDictBase) -> None:
+        """Takes steps of the shape (lanes, time)."""
+        if "steps_to_next_obs" in steps:
+            raise InvalidArgumentError("The steps are n-step returns already. Leave out MultiStep, and pass n_step.")
+        if (ids := steps.get(("collector", "traj_ids"), None)) is None:
+            return
+        for (last, done), first in zip(self._ends, ids[:, 0].tolist(), strict=False):
+            if done and first == last:
+                raise InvalidArgumentError(
+                    "An episode goes on after it was done, so its parts would be scored. Leave out set_truncated."
+                )
+            if not done and first != last and not self._has_scores:
+                if first in self._interrupted:
+                    raise InvalidArgumentError(
+                        "Several environments take turns in a lane, as with an asynchronous collector, so parts of "
+                        "episodes would be scored. Add a RewardSum to the environment."
+                    )
+                self._interrupted.add(last)
+        self._ends = list(zip(ids[:, -1].tolist(), steps["next", "done"][:, -1].ravel().tolist(), strict=True))
