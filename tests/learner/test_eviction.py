@@ -1,5 +1,6 @@
 """A learner that is killed, replaced or left without its registry. `make chaos` runs the first test with 20 kills."""
 
+import logging
 import math
 import os
 import random
@@ -214,3 +215,11 @@ def test_the_monitor_shows_the_run_to_the_tokens_holder_and_notices_a_stall(regi
     assert [shown[name] for name in ("steps", "planned_steps", "checkpoint_step", "updates")] == [600, 600, 600, 62]
     assert (shown["loss"], shown["evaluation_score"]) == (run.progress[-1]["loss"], run.evaluations[-1]["score"])
     assert math.isnan(shown["teacher_score"])
+
+
+def test_the_log_says_why_a_run_stopped(registry, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("zpdrl"), "handlers", [caplog.handler])
+    with caplog.at_level(logging.INFO, "zpdrl"), pytest.raises(StoppedError):
+        train(settings_of(), registry, tmp_path / "run", on_progress=signal_at(100, signal.SIGTERM))
+    last = caplog.records[-1]
+    assert (last.getMessage(), last.fields, last.exc_info) == ("stopped", {"step": 100, "cause": "a signal"}, None)

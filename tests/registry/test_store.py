@@ -134,6 +134,17 @@ def test_damaged_records_can_be_deleted(serve, tmp_path):
         assert [finding.subject for finding in registry.verify()] == ["The index of names"]
 
 
+def test_a_damaged_hosted_replay_is_named_by_the_lesson_to_delete(serve, tmp_path):
+    env = Noise(Counting())
+    with serve(tmp_path) as registry:
+        with registry.lesson(None, env, replay="hosted") as lesson:
+            Player(env).play(lesson, 20)
+            flip(tmp_path / "data.mdb", lesson.sample(1).obs[0].tobytes()[500:520])
+        assert problems(registry) == [f"The hosted replay of Lesson {lesson.id!r}"]
+        registry.delete_lesson(lesson.id)
+        assert problems(registry) == []
+
+
 @pytest.mark.parametrize("table", [Table.CHUNKS, Table.FRAMES, Table.DICTIONARIES, Table.NAMES])
 def test_verify_notices_a_lost_entry(serve, tmp_path, table):
     unpack_format_1(tmp_path)

@@ -15,14 +15,26 @@ metadata:
     config.kubernetes.io/local-config: "true"
 spec:
   backoffLimit: 2
+  # A pod that never starts would otherwise hold back every later backup, with no Job failing.
+  activeDeadlineSeconds: 82800
   template:
     spec:
       restartPolicy: Never
       containers:
         - name: zpdrl
           image: zpdrl-registry
-          # Verified first, so that copies of a damaged store never push out the sound backups.
-          command: [sh, -c, "zpdrl store verify && exec zpdrl store backup /backups --keep=3"]
+          # Copies of a damaged store, or of the empty one that follows a lost volume, must not push out the backups.
+          command:
+            - sh
+            - -ec
+            - |
+              zpdrl store verify
+              teachers=$(zpdrl teachers list --json)
+              if [ "$teachers" = "[]" ]; then
+                echo "Error: The registry has no teachers, so it is not backed up. If it had some, restore it." >&2
+                exit 1
+              fi
+              exec zpdrl store backup /backups --keep=3
           resources:
             requests: {cpu: 500m, memory: 512Mi}
             limits: {memory: 512Mi}

@@ -30,5 +30,6 @@ def log_to_stderr(level: int = logging.INFO) -> None:
     _logger.propagate = False
 
 
-def log(event: str, level: int = logging.INFO, cause: BaseException | None = None, **fields: object) -> None:
+def log(event: str, level: int = logging.INFO, cause: BaseException | None = None, /, **fields: object) -> None:
+    """The first three go by position, so that a field may have any name."""
     _logger.log(level, event, exc_info=cause, extra={"fields": fields})

@@ -19,8 +19,12 @@ def verify(store: Store) -> Iterator[VerifyStoreResponse]:
         owners = sorted(
             {owner for table in Table if table not in (Table.META, Table.NAMES) for owner in txn.owners(table)}
         )
+        hosts = {lesson.replay_id: lesson.id for lesson in catalogue.sound(txn, Lesson, Table.LESSONS)}
     for owner in owners:
-        yield _finding(store, owner, _check_owner)
+        finding = _finding(store, owner, _check_owner)
+        if owner in hosts:  # No listing shows its own id, and only deleting its lesson removes it.
+            finding.subject = f"The hosted replay of Lesson {hosts[owner]!r}"
+        yield finding
     yield _finding(store, "The index of names", _check_names)
 
 
