@@ -226,3 +226,12 @@ def test_near_a_full_disk_appends_are_refused_and_all_else_goes_on(tmp_path):
         with registry.recorder("filler", env, resume=saved) as resumed:
             Player(env).play(resumed, 300)
         assert (registry.teacher("filler").steps, problems(registry)) == (steps + 300, [])
+
+
+def test_an_empty_registry_never_pushes_out_backups(registry, tmp_path):
+    record_ladder(registry, "ladder", [0])
+    real = registry.backup(tmp_path, keep=1)
+    registry.delete("ladder")
+    with pytest.raises(FailedPreconditionError, match="no teachers"):
+        registry.backup(tmp_path, keep=1)
+    assert list(tmp_path.iterdir()) == [real]

@@ -27,7 +27,7 @@ def connect(
     wait for a registry that is away. Unless it is set, that is 120, and the first contact does not wait.
     """
     target = registry_target(target)
-    seconds = _patience(os.environ.get("ZPDRL_PATIENCE") or None if patience is None else patience)
+    seconds = _patience(patience)
     reach = Reach(_DEFAULT_PATIENCE) if seconds is None else Reach(seconds, first_patience=seconds)
     if isinstance(target, str) and is_address(target):
         authority = tls_ca or os.environ.get("ZPDRL_TLS_CA")
@@ -37,7 +37,14 @@ def connect(
     return Registry(Rpc(attachment.address, str(target), replace(reach, revive=attachment.ensure_running)), attachment)
 
 
-def _patience(given: str | float | None) -> float | None:
+def usual_patience() -> float:
+    """Seconds for which a connection that is given no `patience` waits for a registry that is away."""
+    seconds = _patience(None)
+    return _DEFAULT_PATIENCE if seconds is None else seconds
+
+
+def _patience(argument: float | None) -> float | None:
+    given = os.environ.get("ZPDRL_PATIENCE") or None if argument is None else argument
     with suppress(TypeError, ValueError):
         if given is None or 0 <= float(given) <= 10**6:
             return None if given is None else float(given)

@@ -197,14 +197,15 @@ class Lesson:
         What the registry cannot take now is kept in it.
         """
         reporter = self._reporter
-        with suppress(*state.POSTPONED):
-            self._feed.flush()
-        with suppress(*state.POSTPONED):
-            reporter.send()
-            # This keeps a hosted replay, and tells a learner that has been fenced before it overwrites a checkpoint.
-            self._rpc.call(
-                pb.CheckpointLessonResponse, pb.CheckpointLessonRequest(lesson=self.id, epoch=reporter.epoch)
-            )
+        if not self._closed:
+            with suppress(*state.POSTPONED):
+                self._feed.flush()
+            with suppress(*state.POSTPONED):
+                reporter.send()
+                # This keeps a hosted replay, and stops a fenced learner before it overwrites a checkpoint.
+                self._rpc.call(
+                    pb.CheckpointLessonResponse, pb.CheckpointLessonRequest(lesson=self.id, epoch=reporter.epoch)
+                )
         checkpoint = pb.Checkpoint(
             lesson_id=self.id, epoch=reporter.epoch, progress=reporter.progress, replay_steps=self._feed.hosted_steps
         )

@@ -223,6 +223,11 @@ class Registry:
 
     def backup(self, path: str | os.PathLike[str], keep: int | None = None) -> Path:
         """Copies the store as of one moment to a new file, or into a folder, of whose backups `keep` then remain."""
+        if keep and not self.teachers():
+            # As after a lost volume, whose empty store must not push out the real backups.
+            raise FailedPreconditionError(
+                "The registry has no teachers, so it is not backed up over older copies. If it had some, restore it."
+            )
         return save_backup(self._rpc, path, keep)
 
     def close(self) -> None:

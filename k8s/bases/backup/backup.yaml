@@ -23,18 +23,8 @@ spec:
       containers:
         - name: zpdrl
           image: zpdrl-registry
-          # Copies of a damaged store, or of the empty one that follows a lost volume, must not push out the backups.
-          command:
-            - sh
-            - -ec
-            - |
-              zpdrl store verify
-              teachers=$(zpdrl teachers list --json)
-              if [ "$teachers" = "[]" ]; then
-                echo "Error: The registry has no teachers, so it is not backed up. If it had some, restore it." >&2
-                exit 1
-              fi
-              exec zpdrl store backup /backups --keep=3
+          # Verified first, so that copies of a damaged store never push out the sound backups.
+          command: [sh, -c, "zpdrl store verify && exec zpdrl store backup /backups --keep=3"]
           resources:
             requests: {cpu: 500m, memory: 512Mi}
             limits: {memory: 512Mi}

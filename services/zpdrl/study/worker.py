@@ -12,6 +12,7 @@ from dataclasses import replace
 from multiprocessing.connection import Connection
 
 from zpdrl.client import Registry, connect
+from zpdrl.client.connecting import usual_patience
 from zpdrl.errors import AlreadyExistsError, ZpdrlError
 from zpdrl.learner.monitor import Monitor
 from zpdrl.learner.runs import read_run
@@ -58,7 +59,8 @@ def work(
 def _stop_with_the_study(lifeline: Connection) -> None:
     """The kernel closes the other end even when the study is killed."""
     lifeline.poll(None)
-    deadline = time.monotonic() + SECONDS_TO_CHECKPOINT
+    # A learner that is waiting for the registry saves only when that wait has ended.
+    deadline = time.monotonic() + usual_patience() + SECONDS_TO_CHECKPOINT
     while time.monotonic() < deadline:  # again and again, as the learner may not be listening yet
         os.kill(os.getpid(), signal.SIGTERM)
         time.sleep(_POLL_SECONDS)

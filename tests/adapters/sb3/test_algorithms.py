@@ -114,11 +114,19 @@ def test_a_saved_model_needs_no_registry_to_act_and_loads_as_a_plain_one(registr
     assert TaughtDQN.load(bare, cartpoles()).learn(8).lesson.steps == 8
 
 
-@pytest.mark.parametrize("loss", ["connection", "lesson"])
-def test_the_weights_are_saved_even_if_the_lesson_is_out_of_reach(address, loss):
+def test_a_model_saved_after_its_connection_has_closed_keeps_its_lesson(address):
     with connect(address) as registry:
         model = TaughtDQN("MlpPolicy", cartpoles(), registry=registry, **tiny()).learn(120)
-        registry.close() if loss == "connection" else registry.delete_lesson(model.lesson.id)
+    model.save(file := io.BytesIO())
+    with connect(address) as registry:
+        resumed = TaughtDQN.load(file, cartpoles(), registry=registry).learn(8, reset_num_timesteps=False)
+        assert (resumed.lesson.id, resumed.lesson.steps) == (model.lesson.id, 128)
+
+
+def test_the_weights_are_saved_even_if_the_lesson_was_deleted(address):
+    with connect(address) as registry:
+        model = TaughtDQN("MlpPolicy", cartpoles(), registry=registry, **tiny()).learn(120)
+        registry.delete_lesson(model.lesson.id)
         with pytest.warns(UserWarning, match="saved without its lesson"):
             model.save(file := io.BytesIO())
     assert TaughtDQN.load(file).q_net(torch.ones(1, 4)).equal(model.q_net(torch.ones(1, 4)))

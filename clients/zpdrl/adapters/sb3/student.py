@@ -19,7 +19,7 @@ from zpdrl.adapters.sb3.connection import RegistryArgument, borrow_or_connect
 from zpdrl.adapters.sb3.environments import outline
 from zpdrl.adapters.sb3.watcher import Watcher
 from zpdrl.client import Lesson, Registry
-from zpdrl.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
+from zpdrl.errors import InvalidArgumentError, NotFoundError
 
 File = str | Path | io.BufferedIOBase
 
@@ -53,8 +53,8 @@ class Student(OffPolicyAlgorithm):
         exclude = list(exclude or [])
         try:
             state = {} if "lesson" in exclude else self.lesson.state_dict() if self.lesson else self._lesson_state
-        except (FailedPreconditionError, NotFoundError) as error:
-            # A closed connection or a deleted lesson must not cost the trained weights.
+        except NotFoundError as error:
+            # A deleted lesson must not cost the trained weights.
             warnings.warn(f"The model is saved without its lesson and replay. {error}", stacklevel=2)
             state = {}
         archive = io.BytesIO()
