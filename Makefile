@@ -58,6 +58,6 @@ chaos: install
 
 bench: install .venv-reverb/installed
 	$(BIN)/python benchmarks/hosted.py
-	$(BIN)/python benchmarks/training.py
+	$(BIN)/python benchmarks/training.py --repeats 7
 
 -include k8s/k8s.mk
