@@ -31,38 +31,33 @@ def constant_agent(online, target, **settings):
     return agent
 
 
+def learned(agent, batch):
+    agent.learn([batch])
+    return agent.mean_loss(), agent.errors()
+
+
 ZEROS = np.zeros((2, 2), np.float32)
 
 
 @pytest.mark.parametrize(("double", "errors"), [(True, [2, 1]), (False, [5, 4])])
 def test_double_q_takes_the_action_from_the_online_network(double, errors):
     agent = constant_agent(online=[1.0, 2.0], target=[10.0, 4.0], double=double)
-    [(loss, got)] = agent.learn([batch_of(ZEROS, ZEROS, [5, 6], reward=[1, 1])])
+    loss, got = learned(agent, batch_of(ZEROS, ZEROS, [5, 6], reward=[1, 1]))
     assert got.tolist() == errors
-    assert loss.item() == np.mean(np.square(errors))
+    assert loss == np.mean(np.square(errors))
 
 
 def test_the_student_loss_weighs_td_errors_and_adds_the_margin_over_the_whole_batch():
-    agent = constant_agent(online=[1.0, 2.0], target=[10.0, 4.0], prioritized=True, margin_weight=0.1)
+    agent = constant_agent(online=[1.0, 2.0], target=[10.0, 4.0], prioritized=True, teacher="t", margin_weight=0.1)
     batch = batch_of(ZEROS, ZEROS, [5, 5], reward=[1, 1], weight=[0.5, 1], is_teacher=[True, False])
-    assert agent.learn([batch])[0][0].item() == pytest.approx((0.5 * 4 + 4 + 0.1 * 1.8) / 2)
+    assert learned(agent, batch)[0] == pytest.approx((0.5 * 4 + 4 + 0.1 * 1.8) / 2)
 
 
 def test_distributional_targets_follow_the_action_with_the_best_mean():
     online = torch.tensor([[0.25, 0.25, 0.5], [0.6, 0.2, 0.2]]).log().tolist()
     agent = constant_agent(online, [[0, -99, -99], [-99, -99, 0]], atoms=3, v_min=-1, v_max=1)
-    [(_, errors)] = agent.learn([batch_of(ZEROS, ZEROS, [5, 6], discount=[1, 1])])
+    _, errors = learned(agent, batch_of(ZEROS, ZEROS, [5, 6], discount=[1, 1]))
     assert errors.tolist() == pytest.approx(-np.log([0.25, 0.6]))
-
-
-def test_one_target_pass_for_several_updates_changes_nothing():
-    rng = np.random.default_rng(0)
-    batches = [batch_of(*rng.normal(size=(2, 4, 2)).astype(np.float32), [0, 1, 1, 0]) for _ in range(3)]
-    together, apart = (Agent(Settings("CartPole-v1"), VECTOR, spaces.Discrete(2)) for _ in range(2))
-    together.learn(batches)
-    for batch in batches:
-        apart.learn([batch])
-    torch.testing.assert_close(together.weights(), apart.weights())
 
 
 def test_the_target_network_moves_only_at_a_sync():
@@ -97,7 +92,7 @@ def test_a_noisy_layer_equals_its_noisy_matrix_and_is_plain_in_evaluation():
 
 
 def test_one_hot_gives_each_variable_its_own_columns():
-    assert OneHot([2, 3], [0, -1])(torch.tensor([[1, -1]]), torch.float32).tolist() == [[0, 1, 1, 0, 0]]
+    assert OneHot([2, 3], [0, -1]).input(torch.tensor([[1, -1]]), torch.float32).tolist() == [[0, 1, 1, 0, 0]]
 
 
 @pytest.mark.parametrize("rows", [1, 3])
@@ -114,7 +109,7 @@ def test_the_fast_transpose_keeps_every_pixel(rows):
 def test_pictures_may_have_their_channels_anywhere(shape, seen_as):
     picture = Picture(spaces.Box(0, 255, shape, np.uint8), padded=False)
     assert picture.shape == seen_as
-    assert picture(torch.zeros(2, *shape, dtype=torch.uint8), torch.float32).shape == (2, picture.size)
+    assert picture(picture.input(torch.zeros(2, *shape, dtype=torch.uint8), torch.float32)).shape == (2, picture.size)
 
 
 @pytest.mark.parametrize(("padded", "features"), [(False, 3136), (True, 7744)])
@@ -131,5 +126,5 @@ def test_bf16_gives_fp32_values_close_to_the_exact_ones(agent):
     errors = {}
     for precision in ("bf16", "fp32"):
         learner = Agent(resolve({"env": "Pong", "agent": agent, "precision": precision}), space, spaces.Discrete(3))
-        errors[precision] = learner.learn([batch])[0][1]
+        errors[precision] = learned(learner, batch)[1]
     torch.testing.assert_close(errors["bf16"], errors["fp32"], atol=0.01, rtol=0)

@@ -1,5 +1,6 @@
 """Makes any off-policy learner a student."""
 
+import math
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,9 +12,10 @@ import numpy as np
 
 from zpdrl.client import state
 from zpdrl.client.environments import Description
-from zpdrl.client.feeds import Feed, HostedFeed, LocalFeed
+from zpdrl.client.feeds import Feed, HostedFeed
 from zpdrl.client.interrupts import uninterrupted
-from zpdrl.client.memory import TeacherCache
+from zpdrl.client.local_feed import LocalFeed
+from zpdrl.client.memory import TeacherCache, usual_decoded_limit
 from zpdrl.client.observer import Info, Observer
 from zpdrl.client.outbox import MOST_REQUESTS
 from zpdrl.client.prefetch import Prefetcher
@@ -41,14 +43,16 @@ class LearnerOptions:
     report_every: int
     priority_exponent: float
     memory_limit: int | None
+    decoded_limit: int | None
 
     def __post_init__(self) -> None:
         if not isinstance(self.report_every, int) or not 0 < self.report_every <= MAX_STEPS_A_CALL:
             raise InvalidArgumentError(f"report_every is {self.report_every}. Use 1 to {MAX_STEPS_A_CALL:,} steps.")
         if not isinstance(self.priority_exponent, Real) or not 0 <= float(self.priority_exponent) <= 1:
             raise InvalidArgumentError(f"priority_exponent is {self.priority_exponent}. Use a value from 0 to 1.")
-        if self.memory_limit is not None and not isinstance(self.memory_limit, Real):
-            raise InvalidArgumentError(f"memory_limit is {self.memory_limit!r}. Give a number of bytes.")
+        for name, limit in (("memory_limit", self.memory_limit), ("decoded_limit", self.decoded_limit)):
+            if limit is not None and not (isinstance(limit, Real) and 0 <= limit < math.inf):
+                raise InvalidArgumentError(f"{name} is {limit!r}. Give a number of bytes.")
 
 
 def history(rpc: Rpc, request: pb.ListEventsRequest) -> list[Event]:
@@ -84,7 +88,8 @@ class Lesson:
             self._feed = HostedFeed(rpc, lesson, layout, saved.parts)
         else:
             cache = TeacherCache(rpc, teacher, lesson.settings.n_step, options.memory_limit) if teacher else None
-            self._feed = LocalFeed(lesson, layout, self._reporter, cache, options.priority_exponent, saved.parts)
+            limit = usual_decoded_limit() if options.decoded_limit is None else int(options.decoded_limit)
+            self._feed = LocalFeed(lesson, layout, self._reporter, cache, options.priority_exponent, limit, saved.parts)
         self._blended = Prefetcher(layout, partial(self._feed.draw, False), pb.Cursor())
         self._taught = Prefetcher(layout, partial(self._feed.draw, True), pb.Cursor(batches=_FIRST_TEACHER_BATCH))
         self._prefetchers = {"blended": self._blended, "taught": self._taught}
@@ -178,8 +183,10 @@ class Lesson:
     @uninterrupted
     def update_priorities(self, keys: Any, values: Any) -> None:
         """Gives rows of earlier batches their priorities, such as absolute TD errors. The first call turns them on."""
-        self._feed.update_priorities(np.asarray(keys), _numbers("priorities", values))
-        self._drop_prefetched()
+        if first := not self._feed.prioritized:
+            self._drop_prefetched()
+        if self._feed.update_priorities(np.asarray(keys), _numbers("priorities", values)) or first:
+            self._drop_prefetched()
 
     def should_sync(self) -> bool:
         """Whether to copy the online network to the target now. True from a sync decision until it is read."""
@@ -283,6 +290,7 @@ class Lesson:
         self._fresh_at = self._reporter.steps
         for prefetcher in self._prefetchers.values():
             prefetcher.drop()
+        self._feed.settle()
 
     def _check_open(self) -> None:
         if self._closed:

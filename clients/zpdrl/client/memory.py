@@ -9,6 +9,7 @@ from typing import NamedTuple
 from zpdrl.client.outbox import join, split
 from zpdrl.client.rpc import Rpc
 from zpdrl.errors import ResourceExhaustedError
+from zpdrl.experience.checks import frames_through
 from zpdrl.experience.layout import Layout
 from zpdrl.experience.packer import Packer
 from zpdrl.experience.rows import Source
@@ -16,6 +17,8 @@ from zpdrl.experience.table import StepTable
 from zpdrl.v1.experience_pb2 import Chunk
 from zpdrl.v1.registry_pb2 import ReadChunksRequest, ReadChunksResponse
 from zpdrl.v1.resources_pb2 import Recording, Selection
+
+_FEW_STEPS = 1000
 
 
 class _Header(NamedTuple):
@@ -77,7 +80,7 @@ class LocalReplay:
         self.held = SlidingChunks(layout, chunks[0] if chunks else Chunk())
         for chunk in chunks:
             self.held.add(chunk)
-        frames = chunks[-1].first_frame + len(chunks[-1].frame_sizes) // 4 if chunks else 0
+        frames = frames_through(chunks[-1]) if chunks else 0
         self.packer = Packer(layout, self.held.table.stop, frames)
 
     @property
@@ -88,7 +91,18 @@ class LocalReplay:
         """Makes the pending steps available to sample."""
         if self.packer.pending:
             self.held.add(self.packer.flush())
-            self.held.forget(self.first)
+
+    def forget(self) -> None:
+        self.held.forget(self.first)
+
+    @property
+    def frames_when_full(self) -> float:
+        """At the present frames a step, which is about 1 unless episodes are short or stacks do not continue."""
+        return (
+            self._capacity * self.packer.frames / max(self.packer.steps, 1)
+            if self.packer.steps > _FEW_STEPS
+            else self._capacity
+        )
 
     def save(self) -> bytes:
         self.seal()
@@ -100,10 +114,11 @@ class TeacherCache:
 
     def __init__(self, rpc: Rpc, teacher: Recording, n_step: int, memory_limit: int | None) -> None:
         self._rpc, self._teacher, self._n_step = rpc, teacher, n_step
-        self._limit = memory_limit or _memory_bytes() // 2
+        self._limit = memory_limit or memory_bytes() // 2
         self._layout = Layout(teacher.environment)
         index_bytes = StepTable.bytes_for(self._layout, teacher.steps, teacher.frames)
         self._bytes_a_step = (index_bytes + teacher.stored_bytes) / teacher.steps
+        self.selected_frames = 0.0
         self._empty()
 
     def _empty(self) -> None:
@@ -123,6 +138,7 @@ class TeacherCache:
         if self._cached_bytes + self._size(self.held.table.missing(needed)) > self._limit:
             self._empty()
         self._rpc.retrying(lambda: self._read(self.held.table.missing(needed)), local=True)
+        self.selected_frames = sum(stop - start for start, stop in needed) * self._teacher.frames / self._teacher.steps
 
     def _read(self, ranges: list[tuple[int, int]]) -> None:
         for start, stop in ranges:
@@ -132,7 +148,12 @@ class TeacherCache:
                 self._cached_bytes += reply.chunk.count * self._bytes_a_step
 
 
-def _memory_bytes() -> int:
+def usual_decoded_limit() -> int:
+    """A quarter of the memory for each core, so that a learner on every core is still safe."""
+    return memory_bytes() // (4 * (os.cpu_count() or 1))
+
+
+def memory_bytes() -> int:
     """The machine's memory, or its container's if that is less."""
     physical, limit = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), Path("/sys/fs/cgroup/memory.max")
     text = limit.read_text().strip() if limit.exists() else "max"

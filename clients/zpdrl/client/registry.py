@@ -98,6 +98,7 @@ class Registry:
         report_every: int = 250,
         priority_exponent: float = 0.5,
         memory_limit: int | None = None,
+        decoded_limit: int | None = None,
         preprocessing: Mapping[str, object] | None = None,
         resume: Mapping[str, bytes] | None = None,
         guard: resuming.Guard = None,
@@ -114,9 +115,9 @@ class Registry:
         if teacher == "":
             raise InvalidArgumentError("The teacher's name is empty. Pass None for a lesson with no teacher.")
         function, rule = (strategy, "manual") if callable(strategy) else (None, strategy)
-        options = LearnerOptions(function, report_every, priority_exponent, memory_limit)
+        options = LearnerOptions(function, report_every, priority_exponent, memory_limit, decoded_limit)
         chosen = build(resources_pb2.LessonSettings, strategy=rule, replay=_REPLAYS[replay], **settings)
-        if teacher is not None and self._recording(teacher).environment.preprocessing.get("score") == "learning":
+        if teacher is not None and self.teacher(teacher).lost_score:
             # That teacher has lost the game's score, so the student is scored on the same scale.
             preprocessing = {"score": "learning", **as_declared(preprocessing)}
         description = describe(env, preprocessing)

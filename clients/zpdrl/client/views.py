@@ -57,6 +57,11 @@ class Recording:
     snapshots: list[Snapshot]
     create_time: float
 
+    @property
+    def lost_score(self) -> bool:
+        """Whether its scores are sums of learning rewards, because its data has lost the game's."""
+        return self.preprocessing.get("score") == "learning"
+
     @classmethod
     def of(cls, message: pb.Recording) -> "Recording":
         return cls(

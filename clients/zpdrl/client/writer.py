@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from zpdrl.client.outbox import Outbox, join
 from zpdrl.client.rpc import Rpc
+from zpdrl.experience.checks import frames_through
 from zpdrl.experience.layout import Layout
 from zpdrl.experience.packer import Packer, Step
 from zpdrl.v1.experience_pb2 import Episode
@@ -20,7 +21,7 @@ class Writer:
         self.acknowledged = recording.steps
         chunks = [request.chunk for request in self.outbox.requests]
         steps = recording.steps + sum(chunk.count for chunk in chunks)
-        self._packer = Packer(layout, steps, recording.frames + sum(len(chunk.frame_sizes) // 4 for chunk in chunks))
+        self._packer = Packer(layout, steps, frames_through(chunks[-1]) if chunks else recording.frames)
         self._episodes: list[Episode] = []
 
     @property

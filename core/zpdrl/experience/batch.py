@@ -46,9 +46,20 @@ class Unpacker:
         self.decompressors.update({entry.key: FrameDecompressor(entry.data) for entry in dictionaries})
 
     def unpack(self, parts: Sequence[PackedRows]) -> Batch:
-        layout = self._layout
         records = [part.records for part in parts]
-        rows = np.frombuffer(b"".join(records), layout.row_dtype)
+        rows = np.frombuffer(b"".join(records), self._layout.row_dtype)
+        batch, obs, next_obs = self.without_frames(rows)
+        if self._layout.framed:
+            start = 0
+            for part, packed in zip(parts, records, strict=True):
+                span = slice(start, start + len(packed) // rows.itemsize)
+                self._fill(part, rows["frames"][span], [out[span] for out in obs], [out[span] for out in next_obs])
+                start = span.stop
+        return batch
+
+    def without_frames(self, rows: Array) -> tuple[Batch, list[Array], list[Array]]:
+        """A batch, and its leaves of obs and of next_obs, of which those with frames are still to be filled."""
+        layout = self._layout
         obs, next_obs = (
             [
                 self._pools[i].empty((len(rows), *leaf.shape), leaf.dtype) if leaf.depth else rows[f"{side}{i}"].copy()
@@ -56,14 +67,8 @@ class Unpacker:
             ]
             for side in ("obs", "next_obs")
         )
-        if layout.framed:
-            start = 0
-            for part, packed in zip(parts, records, strict=True):
-                span = slice(start, start + len(packed) // rows.itemsize)
-                self._fill(part, rows["frames"][span], [out[span] for out in obs], [out[span] for out in next_obs])
-                start = span.stop
         key = rows["key"].copy()
-        return Batch(
+        batch = Batch(
             obs=nest(layout.obs, obs),
             action=nest(layout.action, [rows[f"action{i}"].copy() for i in range(len(layout.action))]),
             reward=rows["reward"].copy(),
@@ -74,6 +79,7 @@ class Unpacker:
             key=key,
             weight=np.ones(len(rows), np.float32),
         )
+        return batch, obs, next_obs
 
     def _fill(self, part: PackedRows, slots: Array, obs: list[Array], next_obs: list[Array]) -> None:
         runs = np.frombuffer(part.runs, RUN).tolist()
@@ -82,7 +88,7 @@ class Unpacker:
         for i in self._layout.framed:
             leaf = self._layout.obs[i]
             own = [run for run in runs if run[0] == i]
-            frames = self._room(sum(run[2] for run in own), leaf.frame_size)
+            frames = self.scratch(sum(run[2] for run in own), leaf.frame_size)
             filled = 0
             for _, key, count, size in own:
                 self.decompressors[key].fill(data[read : read + size], frames[filled : filled + count])
@@ -91,7 +97,7 @@ class Unpacker:
             leaf.stack(frames, slots[:, 1, column : column + leaf.depth], next_obs[i])
             column += leaf.depth
 
-    def _room(self, count: int, frame_size: int) -> Array:
+    def scratch(self, count: int, frame_size: int) -> Array:
         # Reused, because fresh pages cost more than the decoding does.
         if len(self._scratch) < count * frame_size:
             self._scratch = np.empty(2 * count * frame_size, np.uint8)

@@ -54,6 +54,11 @@ def check_lanes(layout: Layout, lanes: Array) -> None:
         )
 
 
+def frames_through(chunk: Chunk) -> int:
+    """How many frames a recording has at the end of this chunk."""
+    return chunk.first_frame + len(chunk.frame_sizes) // 4
+
+
 def records_of(layout: Layout, chunk: Chunk) -> Array:
     """The chunk's step records."""
     packed = chunk.records

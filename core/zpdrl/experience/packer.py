@@ -48,7 +48,7 @@ class _Tail(NamedTuple):
 class Packer:
     def __init__(self, layout: Layout, steps: int = 0, frames: int = 0) -> None:
         self._layout = layout
-        self.steps, self._frame_count = steps, frames
+        self.steps, self.frames = steps, frames
         self._tails: dict[int, _Tail] = {}
         self._records: list[bytes] = []
         self._frames: list[bytes] = []
@@ -76,7 +76,7 @@ class Packer:
         if tail and (self.steps - tail.number > layout.gap or tail.next_obs != obs):
             tail = None
         back = self.steps - tail.number if tail and not tail.done and not first else 0
-        frames_before, distances = self._frame_count, b""
+        frames_before, distances = self.frames, b""
         stacks: list[_Stack] = []
         if layout.framed:
             stacks, distances = self._store_frames(obs, next_obs, tail)
@@ -84,7 +84,7 @@ class Packer:
         else:
             inline = obs + next_obs
         flags = TERMINATED * terminated + TRUNCATED * truncated
-        head = STEP_HEAD.pack(lane, back, self._frame_count - frames_before, flags, reward)
+        head = STEP_HEAD.pack(lane, back, self.frames - frames_before, flags, reward)
         self._records.append(b"".join((head, action, *inline, distances)))
         self._stored_bytes += layout.step_dtype.itemsize
         self._tails[lane] = _Tail(self.steps, next_obs, stacks, flags != 0)
@@ -93,7 +93,7 @@ class Packer:
     def _store_frames(self, obs: list[bytes], next_obs: list[bytes], tail: _Tail | None) -> tuple[list[_Stack], bytes]:
         """Stores the frames that are new. Returns the stacks of next_obs, and the step's distances to its frames."""
         layout = self._layout
-        oldest = self._frame_count + 2 * layout.depth - _FURTHEST_FRAME
+        oldest = self.frames + 2 * layout.depth - _FURTHEST_FRAME
         obs_ids, next_ids, stacks = [], [], []
         for n, i in enumerate(layout.framed):
             leaf = layout.obs[i]
@@ -109,7 +109,7 @@ class Packer:
             obs_ids += before.ids
             next_ids += after.ids
             stacks.append(after)
-        newest = self._frame_count - 1
+        newest = self.frames - 1
         return stacks, self._pack_distances(*[newest - frame for frame in obs_ids + next_ids])
 
     def _store_whole(self, leaf: Leaf, frames: bytes) -> _Stack:
@@ -125,15 +125,15 @@ class Packer:
     def _store(self, frame: bytes) -> int:
         self._frames.append(self._compressor.compress(frame))
         self._stored_bytes += len(self._frames[-1])
-        self._frame_count += 1
-        return self._frame_count - 1
+        self.frames += 1
+        return self.frames - 1
 
     def flush(self) -> Chunk:
         """The pending steps as a chunk."""
         chunk = Chunk(
             start=self.steps - len(self._records),
             count=len(self._records),
-            first_frame=self._frame_count - len(self._frames),
+            first_frame=self.frames - len(self._frames),
             records=self._compress_records(b"".join(self._records)),
             frame_sizes=np.fromiter(map(len, self._frames), "<u4").tobytes(),
             frame_checksums=checksums(self._frames).tobytes(),

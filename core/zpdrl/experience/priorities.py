@@ -11,6 +11,9 @@ from zpdrl.v1.resources_pb2 import Selection
 # Wide, because each level costs several NumPy calls.
 _FANOUT = 32
 _SMALLEST_PRIORITY = 1e-6
+# New priorities wait, so that batches can be drawn ahead, until they are this many or move this part of a side's sum.
+_MOST_WAITING = 1024
+_MOST_MOVED = 0.02
 
 
 class SumTree:
@@ -27,8 +30,10 @@ class SumTree:
 
     def set(self, ids: Array, values: Array | float) -> None:
         self.leaves[ids] = values
+        ids = np.sort(ids)
         for lower, upper in zip(self._levels, self._levels[1:], strict=False):
-            ids = np.unique(ids // _FANOUT)
+            ids = ids // _FANOUT
+            ids = ids[np.diff(ids, prepend=-1) > 0]
             upper.reshape(-1)[ids] = lower[ids].sum(axis=1)
 
     def sum_before(self, ids: Array) -> Array:
@@ -61,6 +66,7 @@ class Priorities:
         self.highest = 1.0
         self.student_stop = 0
         self.waiting = np.empty(0, np.int64)
+        self._new_keys, self._new_values, self._moved = np.empty(0, np.int64), np.empty(0), np.zeros(2)
 
     def admit_student(self, rows: StudentRows) -> None:
         """Takes in the rows that have become complete since the last call."""
@@ -81,30 +87,53 @@ class Priorities:
             "waiting": self.waiting,
             "highest": np.array([self.highest]),
             "student_stop": np.array([self.student_stop]),
+            "new_keys": self._new_keys,
+            "new_values": self._new_values,
+            "moved": self._moved,
         }
 
     def restore(self, arrays: dict[str, Array]) -> None:
         for tree, leaves in ((self.student, arrays["student"]), (self.teacher, arrays["teacher"])):
             tree.set(np.flatnonzero(leaves), leaves[leaves != 0])
         self.waiting = arrays["waiting"]
+        self._new_keys, self._new_values, self._moved = arrays["new_keys"], arrays["new_values"], arrays["moved"].copy()
         self.highest, self.student_stop = arrays["highest"].item(), arrays["student_stop"].item()
 
-    def update(self, keys: Array, values: Array) -> None:
+    def update(self, keys: Array, values: Array, teacher_sum: float) -> bool:
+        """Keeps new priorities for `settle`, and says whether that is due. `teacher_sum` is of the selected rows."""
         if keys.shape != values.shape or keys.ndim != 1 or keys.dtype.kind != "i":
             raise InvalidArgumentError(
                 f"Got {keys.dtype} keys of shape {keys.shape} and priorities of shape {values.shape}. "
                 "Pass batch.key, and one priority for each key."
             )
-        if not (np.isfinite(values) & (values >= 0)).all():
+        if not len(keys):
+            return False
+        if not (values.min() >= 0 and values.max() < np.inf):
             raise InvalidArgumentError("A priority is NaN, infinite or negative. Pass absolute TD errors or losses.")
-        if ((keys < -self._teacher_steps) | (keys >= self.student_stop)).any():
+        if keys.min() < -self._teacher_steps or keys.max() >= self.student_stop:
             raise InvalidArgumentError("A key is not from this lesson's batches. Pass batch.key.")
-        values = np.maximum(values, _SMALLEST_PRIORITY) ** self._exponent
+        values, taught = np.maximum(values, _SMALLEST_PRIORITY) ** self._exponent, keys < 0
+        old = np.where(taught, self.teacher.leaves.take(~keys, mode="clip"), self.student.leaves[keys % self.capacity])
+        self._moved += np.bincount(taught, np.abs(values - old), 2)
+        self._new_keys = np.concatenate((self._new_keys, keys))
+        self._new_values = np.concatenate((self._new_values, values))
+        own, teachers = self._moved.tolist()
+        moved = own > _MOST_MOVED * self.student.total or teachers > _MOST_MOVED * teacher_sum
+        return moved or len(self._new_keys) >= _MOST_WAITING
+
+    def settle(self) -> None:
+        """Puts the new priorities into effect."""
+        keys, values = self._new_keys, self._new_values
+        self._new_keys, self._new_values, self._moved = keys[:0], values[:0], np.zeros(2)
         self.highest = float(values.max(initial=self.highest))
         # A row may have left the replay since it was sampled, and its place may be another's by now.
         own = keys >= max(self.student_stop - self.capacity, 0)
         self.student.set(keys[own] % self.capacity, values[own])
         self.teacher.set(-1 - keys[keys < 0], values[keys < 0])
+
+    def student_odds(self, steps: Array) -> Array:
+        """How much likelier each row would be without priorities, times a constant."""
+        return 1 / self.student.leaves[steps % self.capacity]
 
 
 class PrioritizedStudentRows(StudentRows):
@@ -118,12 +147,6 @@ class PrioritizedStudentRows(StudentRows):
         steps: Array = self.first + (tree.find(rng.random(count) * tree.total) - self.first) % self._priorities.capacity
         return steps
 
-    def uniform_over_actual(self, steps: Array) -> Array:
-        """How much likelier each row would be without priorities."""
-        tree = self._priorities.student
-        ratios: Array = tree.total / self.count / tree.leaves[steps % self._priorities.capacity]
-        return ratios
-
 
 class PrioritizedTeacherRows(TeacherRows):
     """Priorities act within a snapshot, so the selection's weights hold too."""
@@ -131,24 +154,22 @@ class PrioritizedTeacherRows(TeacherRows):
     def __init__(self, source: Source, selection: Selection, priorities: Priorities) -> None:
         super().__init__(source, selection)
         self._tree = priorities.teacher
-
-    def _masses(self, chosen: Array) -> tuple[Array, Array]:
-        """The sum of the priorities before each chosen window, and within it."""
-        before, through = np.split(self._tree.sum_before(np.append(self.starts, self.stops)), 2)
-        return before[chosen], (through - before)[chosen]
+        self._before, through = np.split(self._tree.sum_before(np.append(self.starts, self.stops)), 2)
+        self._sums = through - self._before
+        self._means = self._sums / (self.stops - self.starts)
+        self.total = float(self._sums.sum())
 
     def _pick_within(self, rng: np.random.Generator, chosen: Array) -> Array:
-        before, within = self._masses(chosen)
-        steps = self._tree.find(before + rng.random(len(chosen)) * within)
+        steps = self._tree.find(self._before[chosen] + rng.random(len(chosen)) * self._sums[chosen])
         return np.clip(steps, self.starts[chosen], self.stops[chosen] - 1)
 
-    def uniform_over_actual(self, steps: Array, snapshots: Array) -> Array:
-        chosen = np.searchsorted(self.indices, snapshots)
-        ratios: Array = self._masses(chosen)[1] / (self.stops - self.starts)[chosen] / self._tree.leaves[steps]
-        return ratios
+    def odds(self, steps: Array, snapshots: Array) -> Array:
+        """How much likelier each row would be without priorities."""
+        odds: Array = self._means[self.indices.searchsorted(snapshots)] / self._tree.leaves[steps]
+        return odds
 
 
-def importance_weights(uniform_over_actual: Array, beta: float) -> Array:
+def importance_weights(odds: Array, beta: float) -> Array:
     """The weights that undo the bias of priorities to the degree `beta`, scaled so that the largest is 1."""
-    weights: Array = (uniform_over_actual / uniform_over_actual.max(initial=0.0)) ** beta
+    weights: Array = (odds / odds.max(initial=0.0)) ** beta
     return weights

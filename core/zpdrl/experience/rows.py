@@ -60,6 +60,32 @@ def n_step_rows(table: StepTable, steps: Array, gamma: float, n_step: int) -> tu
     return rows, frame_ids
 
 
+def read_frames(
+    sources: Sequence[Source | None], teachers: Array, ids: Array
+) -> tuple[list[bytes | memoryview], Array, Array]:
+    """Compressed frames, checked, with their dictionaries' keys and their sizes. `teachers` has each one's side."""
+    frames = np.empty(len(ids), FRAME)
+    blobs = {}
+    for is_teacher, source in enumerate(sources):
+        if source and (own := teachers == is_teacher).any():
+            found = source.table.frames.take(ids[own])
+            frames.view(f"V{FRAME.itemsize}")[own] = found.view(f"V{FRAME.itemsize}")
+            blobs.update({2 * chunk + is_teacher: source.frames(chunk) for chunk in set(found["chunk"].tolist())})
+    blob_keys = 2 * frames["chunk"].astype(np.int64) + teachers
+    places = zip(blob_keys.tolist(), frames["begin"].tolist(), frames["end"].tolist(), strict=True)
+    pieces = [blobs[blob][begin:end] for blob, begin, end in places]
+    if (checksums(pieces) != frames["checksum"]).any():
+        raise DataLossError(
+            "A stored frame fails its checksum. Find it with `zpdrl store verify`, and restore a backup."
+        )
+    return pieces, 2 * frames["dictionary"].astype(np.int64) + teachers, frames["end"] - frames["begin"]
+
+
+def run_starts(*columns: Array) -> Array:
+    """Where any of the columns, which hold no negative number, takes another value."""
+    return np.flatnonzero(np.bitwise_or.reduce([np.diff(column, prepend=-1) for column in columns]))
+
+
 def pack(
     layout: Layout, rows: Array, frame_ids: Array, sources: Sequence[Source | None], borders: Sequence[int]
 ) -> tuple[list[PackedRows], set[int]]:
@@ -80,32 +106,16 @@ def pack(
     slots = slots.reshape(frame_ids.shape)
     rows["frames"] = slots - np.searchsorted(groups, groups)[slots]
 
-    teachers = keys >> _TEACHER_BIT & 1
-    frames = np.empty(len(keys), FRAME)
-    blobs = {}
-    for is_teacher, source in enumerate(sources):
-        if source and (own := teachers == is_teacher).any():
-            found = source.table.frames.take(keys[own] & (1 << _TEACHER_BIT) - 1)
-            frames.view(f"V{FRAME.itemsize}")[own] = found.view(f"V{FRAME.itemsize}")
-            blobs.update({2 * chunk + is_teacher: source.frames(chunk) for chunk in set(found["chunk"].tolist())})
-    blob_keys = 2 * frames["chunk"].astype(np.int64) + teachers
-    places = zip(blob_keys.tolist(), frames["begin"].tolist(), frames["end"].tolist(), strict=True)
-    pieces = [blobs[blob][begin:end] for blob, begin, end in places]
-    if (checksums(pieces) != frames["checksum"]).any():
-        raise DataLossError(
-            "A stored frame fails its checksum. Find it with `zpdrl store verify`, and restore a backup."
-        )
-
-    dictionary_keys = 2 * frames["dictionary"].astype(np.int64) + teachers
-    run_starts = np.flatnonzero(np.diff(groups, prepend=-1) | np.diff(dictionary_keys, prepend=-1))
-    runs = np.empty(len(run_starts), RUN)
-    runs["leaf"] = groups[run_starts] & (1 << _PART_SHIFT - _LEAF_SHIFT) - 1
-    runs["dictionary_key"] = dictionary_keys[run_starts]
-    runs["frames"] = np.diff(run_starts, append=len(keys))
-    runs["bytes"] = np.add.reduceat(frames["end"] - frames["begin"], run_starts)
+    pieces, dictionary_keys, sizes = read_frames(sources, keys >> _TEACHER_BIT & 1, keys & (1 << _TEACHER_BIT) - 1)
+    starts = run_starts(groups, dictionary_keys)
+    runs = np.empty(len(starts), RUN)
+    runs["leaf"] = groups[starts] & (1 << _PART_SHIFT - _LEAF_SHIFT) - 1
+    runs["dictionary_key"] = dictionary_keys[starts]
+    runs["frames"] = np.diff(starts, append=len(keys))
+    runs["bytes"] = np.add.reduceat(sizes, starts)
 
     frame_borders = np.searchsorted(keys, np.arange(part_count + 1) << _PART_SHIFT)
-    run_borders = np.searchsorted(run_starts, frame_borders)
+    run_borders = np.searchsorted(starts, frame_borders)
     spans = zip(pairwise(borders), pairwise(run_borders.tolist()), pairwise(frame_borders.tolist()), strict=True)
     packed = [
         PackedRows(records=rows[a:b].tobytes(), runs=runs[c:d].tobytes(), frames=b"".join(pieces[e:f]))

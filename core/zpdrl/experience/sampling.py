@@ -65,6 +65,31 @@ def batches_a_block(layout: Layout, batch_size: int) -> int:
 
 
 @dataclass(frozen=True)
+class Draw:
+    """The rows of consecutive batches, and the cursor after each. `sources` is the student's and the teacher's."""
+
+    layout: Layout
+    batch_size: int
+    rows: Array
+    frame_ids: Array
+    cursors: list[Cursor]
+    sources: list[Source | None]
+
+    def packed(self, known: Container[int], skip: int = 0) -> SampleBatchesResponse:
+        """All batches but the first `skip`, with the dictionaries that they need and that are not `known`."""
+        size, cursors = self.batch_size, self.cursors[skip:]
+        rows, frame_ids = self.rows[skip * size :], self.frame_ids[skip * size :]
+        cuts = range(0, size, rows_a_part(self.layout))
+        borders = [batch * size + cut for batch in range(len(cursors)) for cut in cuts] + [len(rows)]
+        packed, keys = pack(self.layout, rows, frame_ids, self.sources, borders)
+        parts = [
+            BatchPart(packed=part, end=None if stop % size else cursors[stop // size - 1])
+            for part, (_, stop) in zip(packed, pairwise(borders), strict=True)
+        ]
+        return SampleBatchesResponse(parts=parts, dictionaries=dictionaries(self.sources, keys, known))
+
+
+@dataclass(frozen=True)
 class Blender:
     layout: Layout
     settings: LessonSettings
@@ -72,21 +97,13 @@ class Blender:
     teacher: TeacherRows | None
     student: StudentRows | None
 
-    def draw(self, batch_size: int, count: int, cursor: Cursor, known: Container[int]) -> SampleBatchesResponse:
-        """The `count` batches after `cursor`, with the dictionaries that they need and that are not `known`."""
+    def draw(self, batch_size: int, count: int, cursor: Cursor) -> Draw:
+        """The `count` batches after `cursor`."""
         teacher_counts, cursors = self._split(batch_size, count, cursor)
         is_teacher = (np.arange(batch_size) < np.array(teacher_counts)[:, None]).ravel()
         rows, frame_ids = self._pick(np.random.default_rng([self.settings.seed, cursor.batches]), is_teacher)
-
-        cuts = range(0, batch_size, rows_a_part(self.layout))
-        borders = [batch * batch_size + cut for batch in range(count) for cut in cuts] + [len(rows)]
         sources = [side.source if side else None for side in (self.student, self.teacher)]
-        packed, keys = pack(self.layout, rows, frame_ids, sources, borders)
-        parts = [
-            BatchPart(packed=part, end=None if stop % batch_size else cursors[stop // batch_size - 1])
-            for part, (_, stop) in zip(packed, pairwise(borders), strict=True)
-        ]
-        return SampleBatchesResponse(parts=parts, dictionaries=dictionaries(sources, keys, known))
+        return Draw(self.layout, batch_size, rows, frame_ids, cursors, sources)
 
     def _split(self, batch_size: int, count: int, cursor: Cursor) -> tuple[list[int], list[Cursor]]:
         """The teacher's rows in each batch, and the cursor after it."""

@@ -31,6 +31,12 @@ class Column:
         self.reserve(stop)
         return self._array[start - self._base : stop - self._base]
 
+    def forget(self, first: int) -> Array:
+        """Returns the values that it lets go of."""
+        forgotten = self._array[self.first - self._base : first - self._base]
+        self.first = first
+        return forgotten
+
     def take(self, ids: Array) -> Array:
         return self._array.take(ids - self._base)
 

@@ -54,7 +54,7 @@ def import_dataset(
         f"{teacher.name} is a teacher, with {teacher.steps:,} steps in {len(scores)} snapshots "
         f"that score from {min(scores):,.6g} to {max(scores):,.6g}."
     )
-    if teacher.preprocessing.get("score") == "learning":
+    if teacher.lost_score:
         print("The game's score is lost, so it and its students are scored by the sum of their learning rewards.")
 
 

@@ -52,7 +52,7 @@ def show(name: Name, registry: RegistryOption = None, as_json: JsonOption = Fals
             "id": teacher.id,
             "environment": teacher.env_id,
             "preprocessing": pairs(teacher.preprocessing),
-            "score": _LOST_SCORE if teacher.preprocessing.get("score") == "learning" else "the game's",
+            "score": _LOST_SCORE if teacher.lost_score else "the game's",
             "finished": teacher.finished,
             "steps": teacher.steps,
             "bytes a step": round(teacher.stored_bytes / max(teacher.steps, 1)),

@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from zpdrl.learner import losses
-from zpdrl.learner.machine import device_for, dtype_for
+from zpdrl.learner.capture import called_with_arrays
+from zpdrl.learner.machine import captures, device_for, dtype_for
 from zpdrl.learner.networks import QNetwork
 from zpdrl.learner.optimizer import Optimizer
+from zpdrl.learner.overlap import UpdateStream
 from zpdrl.learner.settings import Settings
 
 if TYPE_CHECKING:
@@ -26,66 +28,107 @@ class Agent:
         self._actions, self._first_action = int(actions.n), int(actions.start)
         self._keys = list(observations.keys()) if isinstance(observations, spaces.Dict) else None
         parts = list(observations.values()) if isinstance(observations, spaces.Dict) else [observations]
-        self.noise = torch.Generator(self.device)
+        dtype, capture = dtype_for(settings, self.device), captures(settings, self.device)
+        # One for each network, as they may run at the same time.
+        self._noise = [torch.Generator(self.device) for _ in range(2 + settings.overlap)]
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(settings.seed)
-            self.online, self.target = (
-                QNetwork(settings, parts, self._actions, dtype_for(settings, self.device), self.noise).to(self.device)
-                for _ in range(2)
+            self.online, self.target, *spare = (
+                QNetwork(settings, parts, self._actions, dtype, noise).to(self.device) for noise in self._noise
             )
         self.optimizer = Optimizer(self.online, settings)
         self.target.requires_grad_(False)
+        # Beside running updates, actions come from the weights as they were when those began.
+        self.actor = spare[0].requires_grad_(False) if spare else self.online
+        self._updates = UpdateStream(self.device if settings.overlap else None)
+        self._loss_sum, self._losses, self._errors = torch.zeros((), device=self.device), 0, torch.zeros(0)
+        self._choose = called_with_arrays(self._greedy, self.device, self._noise[2:] or self._noise[:1], capture)
+        self._descend = called_with_arrays(self._update, self.device, self._noise[:2], capture)
         self.sync()
+
+    def seed_noise(self, seed: int) -> None:
+        for offset, generator in enumerate(self._noise):
+            generator.manual_seed(seed + offset)
 
     def act(self, obs: Any, lanes: int, epsilon: float, rng: np.random.Generator) -> NDArray[np.int64]:
         """One epsilon-greedy action per lane."""
         explore, choice = rng.random((2, lanes))
         actions: NDArray[np.int64] = (choice * self._actions).astype(np.int64)
         if (greedy := explore >= epsilon).any():
-            with torch.inference_mode():
-                best = self.online.q_values(self.online(self._parts(obs))).argmax(1)
-            np.copyto(actions, best.cpu().numpy(), where=greedy)
+            np.copyto(actions, self._choose(self._parts(obs)).cpu().numpy(), where=greedy)
         return actions + self._first_action
 
-    def learn(self, batches: Sequence["Batch"]) -> list[tuple[Tensor, Tensor]]:
-        """One update per batch. Returns each one's loss, and the size of the error in each of its rows."""
-        next_obs = [self._parts(batch.next_obs) for batch in batches]
-        # The target network is frozen between syncs, so one pass serves all these updates.
+    def _greedy(self, parts: list[Tensor]) -> Tensor:
         with torch.no_grad():
-            targets = self.target([torch.cat(part) for part in zip(*next_obs, strict=True)]).chunk(len(batches))
-        return [self._update(*arguments) for arguments in zip(batches, next_obs, targets, strict=True)]
+            return self.actor.q_values(self.actor(self.actor.inputs(parts))).argmax(1)
 
-    def _update(self, batch: "Batch", next_obs: list[Tensor], target: Tensor) -> tuple[Tensor, Tensor]:
+    def learn(self, batches: Sequence["Batch"]) -> None:
+        """Start one update per batch. Whatever reads their outcome waits for them."""
+        self._settle()
+        with self._updates.running():
+            for batch in batches:
+                action = batch.action.astype(np.int64) - self._first_action
+                columns = [action, batch.reward, batch.discount, batch.weight, batch.is_teacher]
+                self._errors = self._descend([*columns, *self._parts(batch.obs), *self._parts(batch.next_obs)])
+        self._losses += len(batches)
+
+    def _update(self, tensors: list[Tensor]) -> Tensor:
+        """One step of descent, on any device, captured or not. Returns the size of each row's error."""
         settings, online = self.settings, self.online
-        action = self._tensor(batch.action.astype(np.int64) - self._first_action)
-        reward, discount = self._tensor(batch.reward), self._tensor(batch.discount)
+        action, reward, discount, weight, is_teacher, *parts = tensors
+        obs, next_obs = online.inputs(parts[: len(parts) // 2]), online.inputs(parts[len(parts) // 2 :])
         with torch.no_grad():
+            target = self.target(next_obs)
             next_action = online.q_values(online(next_obs) if settings.double else target).argmax(1)
 
-        output = online(self._parts(batch.obs))
+        output = online(obs)
         taken, following = losses.at(output, action), losses.at(target, next_action)
         if settings.atoms > 1:
             rows, errors = losses.categorical_q_learning(taken, following, online.support, reward, discount)
         else:
             rows, errors = losses.q_learning(taken, following, reward, discount, settings.loss == "huber")
         if settings.prioritized:
-            rows = rows * self._tensor(batch.weight)
-        if settings.margin_weight and batch.is_teacher.any():
-            margin = losses.large_margin(
-                online.q_values(output), action, self._tensor(batch.is_teacher), settings.margin
-            )
+            rows = rows * weight
+        if settings.teacher and settings.margin_weight:
+            margin = losses.large_margin(online.q_values(output), action, is_teacher, settings.margin)
             rows = rows.add(margin, alpha=settings.margin_weight)
 
         loss = rows.mean()
         self.optimizer.step(torch.autograd.grad(loss, self.optimizer.parameters))
-        return loss.detach(), errors
+        self._loss_sum += loss.detach()
+        return errors
+
+    def _settle(self) -> None:
+        """Wait for the running updates, and act by their weights from now on."""
+        self._updates.wait()
+        if self.actor is not self.online:
+            self.actor.copy_from(self.online)
+
+    def errors(self) -> NDArray[np.float32]:
+        """The size of the error in each row of the last batch."""
+        self._updates.wait()
+        return self._errors.cpu().numpy().copy()
+
+    def mean_loss(self) -> float | None:
+        """Of the updates since the last call."""
+        self._updates.wait()
+        total, count, self._losses = self._loss_sum.item(), self._losses, 0
+        self._loss_sum.zero_()
+        return total / count if count else None
 
     def sync(self) -> None:
-        self.target.load_state_dict(self.online.state_dict())
+        self._settle()
+        self.target.copy_from(self.online)
 
     def weights(self) -> dict[str, Tensor]:
         """A copy of the online network's exact weights."""
+        self._updates.wait()
         return _copies(self.optimizer.weights)
+
+    def load(self, weights: Mapping[str, Tensor]) -> None:
+        self._updates.wait()
+        self.optimizer.load(weights)
+        self._settle()
 
     def state(self) -> dict[str, dict[str, Tensor]]:
         return {
@@ -95,17 +138,13 @@ class Agent:
         }
 
     def restore(self, state: Mapping[str, Mapping[str, Tensor]]) -> None:
-        self.optimizer.load(state["online"])
+        self.load(state["online"])
         self.target.load_state_dict(state["target"])
         for name, tensor in self.optimizer.state.items():
             tensor.copy_(state["optimizer"][name])
 
-    def _parts(self, obs: Any) -> list[Tensor]:
-        """Observations on the device, still in their own dtype: pixels travel as bytes."""
-        return [self._tensor(obs)] if self._keys is None else [self._tensor(obs[key]) for key in self._keys]
-
-    def _tensor(self, array: NDArray[Any]) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
+    def _parts(self, obs: Any) -> list[NDArray[Any]]:
+        return [obs] if self._keys is None else [obs[key] for key in self._keys]
 
 
 def _copies(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

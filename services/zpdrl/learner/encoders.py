@@ -1,4 +1,7 @@
-"""From one part of an observation, as the environment gives it, to a row of features."""
+"""From one part of an observation, as the environment gives it, to a row of features.
+
+An encoder's `input` does the work that needs no weights, and its `forward` the rest.
+"""
 
 import math
 from typing import Any
@@ -47,18 +50,18 @@ def convolve(x: Tensor, weight: Tensor, bias: Tensor, stride: int, padding: int)
     return functional.conv2d(x, weight, bias, (stride, 1))
 
 
-class Numbers(nn.Module):
+class Numbers(nn.Identity):
     def __init__(self, space: spaces.Space[Any]) -> None:
         super().__init__()
         self.size = math.prod(space.shape or ())
         self.scale = _scale(space)
 
-    def forward(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+    def input(self, x: Tensor, dtype: torch.dtype) -> Tensor:
         x = x.reshape(-1, self.size).to(dtype)
         return x if self.scale == 1 else x * self.scale
 
 
-class OneHot(nn.Module):
+class OneHot(nn.Identity):
     shift: Tensor
 
     def __init__(self, counts: Any, starts: Any) -> None:
@@ -67,7 +70,7 @@ class OneHot(nn.Module):
         self.size = int(counts.sum())
         self.register_buffer("shift", torch.as_tensor(counts.cumsum() - counts - np.ravel(starts)), persistent=False)
 
-    def forward(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+    def input(self, x: Tensor, dtype: torch.dtype) -> Tensor:
         ones = x.reshape(len(x), -1).long() + self.shift
         return x.new_zeros((len(x), self.size), dtype=dtype).scatter_(1, ones, 1)
 
@@ -92,12 +95,14 @@ class Picture(nn.Module):
             channels, sides = filters, [(side + 2 * padding * padded - kernel) // stride + 1 for side in sides]
         self.size = channels * math.prod(sides)
 
-    def forward(self, x: Tensor, dtype: torch.dtype) -> Tensor:
-        x = channels_last(x.permute(self.order).reshape(-1, *self.shape)).to(dtype)
+    def input(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        return channels_last(x.permute(self.order).reshape(-1, *self.shape)).to(dtype)
+
+    def forward(self, x: Tensor) -> Tensor:
         layer: Any
         for depth, layer in enumerate(self.layers):
             # Scaling the first filters is far less work than scaling the pixels, and bytes are exact in bf16.
-            weight = layer.weight * self.scale if depth == 0 else layer.weight
+            weight = layer.weight * self.scale if depth == 0 and self.scale != 1 else layer.weight
             x = convolve(x, weight, layer.bias, layer.stride[0], layer.padding[0]).relu_()
         return x.permute(0, 2, 3, 1).flatten(1)  # the order it has in memory, so nothing is copied
 

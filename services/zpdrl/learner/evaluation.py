@@ -18,7 +18,7 @@ from zpdrl.learner.checkpoint import load_checkpoint
 from zpdrl.learner.environments import make_lanes, start
 from zpdrl.learner.machine import tuned_for
 from zpdrl.learner.runs import CHECKPOINT, read_settings
-from zpdrl.learner.settings import Settings, resolve
+from zpdrl.learner.settings import MACHINE, Settings, resolve
 
 MAX_LANES = 16
 LONGEST_EPISODE = 27_000  # a greedy policy can loop forever where the environment sets no limit
@@ -32,7 +32,7 @@ def play(
 ) -> list[float] | None:
     """The scores of at least `eval_episodes` games that last at least `eval_steps` in all, or None if cancelled."""
     limit = settings.max_episode_steps or (0 if identify(settings.env).has_time_limit else LONGEST_EPISODE)
-    game = replace(settings, clip_rewards=False, life_terminal=False, max_episode_steps=limit)
+    game = replace(settings, clip_rewards=False, life_terminal=False, max_episode_steps=limit, overlap=False)
     lanes = min(MAX_LANES, max(settings.eval_episodes, settings.eval_steps // LONGEST_EPISODE))
     # Each lane plays out its own quota. Taking the first games to end would favour the short ones.
     owed = np.bincount(np.arange(settings.eval_episodes) % lanes, minlength=lanes)
@@ -44,8 +44,8 @@ def play(
             raise FailedPreconditionError(
                 f"The weights don't fit the network for {game.env}. Keep the spaces and network settings of the run."
             )
-        agent.optimizer.load(weights)
-        agent.online.eval()
+        agent.load(weights)
+        agent.actor.eval()
         obs = start(env, rng)
         while playing.any():
             if cancelled():
@@ -96,7 +96,7 @@ def _evaluate(
     trained: Mapping[str, object], weights: Mapping[str, Tensor], overrides: Mapping[str, object]
 ) -> list[float]:
     # The machine, or the file of a custom strategy, may not be the one that trained.
-    here = {"device": "auto", "precision": "auto", "threads": 0, "strategy": "zone", "eval_steps": 0}
+    here = {key: getattr(Settings, key) for key in (*MACHINE, "strategy", "eval_steps")}
     settings = resolve({**trained, **here, **overrides})
     with tuned_for(settings):
         return play(settings, weights, np.random.default_rng(settings.seed)) or []

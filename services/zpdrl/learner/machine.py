@@ -13,6 +13,7 @@ from zpdrl.learner.cores import local_cores
 from zpdrl.learner.settings import Settings
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+_LARGEST_CAPTURED_BATCH = 256
 
 
 def device_for(settings: Settings) -> torch.device:
@@ -40,6 +41,13 @@ def dtype_for(settings: Settings, device: torch.device) -> torch.dtype:
 def threads_for(settings: Settings) -> int:
     """A small network is fastest on one thread."""
     return settings.threads or (min(local_cores(), 8) if identify(settings.env).family in ("pixels", "atari") else 1)
+
+
+def captures(settings: Settings, device: torch.device) -> bool:
+    """`auto` leaves out CUDA graphs, which have not run on a GPU, and batches whose memory is better not held."""
+    if settings.capture != "auto":
+        return settings.capture == "on"
+    return device.type == "cpu" and settings.batch_size <= _LARGEST_CAPTURED_BATCH
 
 
 @contextmanager

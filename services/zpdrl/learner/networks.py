@@ -1,7 +1,7 @@
 """The one Q-network. Dueling heads, noisy layers and distributional values are its options."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -57,13 +57,16 @@ class NoisyLinear(Linear):
 class Stream(nn.Module):
     """A hidden layer in the network's precision, then an output layer that is always in fp32."""
 
-    def __init__(self, sizes: tuple[int, int, int], dtype: torch.dtype, noise: torch.Generator | None) -> None:
+    def __init__(
+        self, sizes: tuple[int, int, int], dtype: torch.dtype, noise: torch.Generator | None, norm: bool
+    ) -> None:
         super().__init__()
+        self.norm = nn.LayerNorm(sizes[1]) if norm else nn.Identity()
         self.hidden = (NoisyLinear(*sizes[:2], noise) if noise else Linear(*sizes[:2])).to(dtype)
         self.output = NoisyLinear(*sizes[1:], noise) if noise else nn.Linear(*sizes[1:])
 
     def forward(self, features: Tensor) -> Tensor:
-        output: Tensor = self.output(self.hidden(features).relu_().float())
+        output: Tensor = self.output(self.norm(self.hidden(features).float()).relu_())
         return output
 
 
@@ -89,12 +92,21 @@ class QNetwork(nn.Module):
         if not any(isinstance(encoder, Picture) for encoder in encoders):
             self.embedding, features = nn.Linear(features, settings.hidden, dtype=dtype), settings.hidden
         noise = generator if settings.noisy else None
-        self.advantage = Stream((features, settings.hidden, actions * self.atoms), dtype, noise)
-        self.value = Stream((features, settings.hidden, self.atoms), dtype, noise) if settings.dueling else None
+        self.advantage = Stream((features, settings.hidden, actions * self.atoms), dtype, noise, settings.layer_norm)
+        self.value = (
+            Stream((features, settings.hidden, self.atoms), dtype, noise, settings.layer_norm)
+            if settings.dueling
+            else None
+        )
         self.register_buffer("support", torch.linspace(settings.v_min, settings.v_max, self.atoms), persistent=False)
 
-    def forward(self, parts: Sequence[Tensor]) -> Tensor:
-        encoded = [encoder(part, self.dtype) for encoder, part in zip(self.encoders, parts, strict=True)]
+    def inputs(self, parts: Iterable[Tensor]) -> list[Tensor]:
+        """The parts of observations in the layout and precision that `forward` takes."""
+        encoders: Any = self.encoders
+        return [encoder.input(part, self.dtype) for encoder, part in zip(encoders, parts, strict=True)]
+
+    def forward(self, inputs: Sequence[Tensor]) -> Tensor:
+        encoded = [encoder(part) for encoder, part in zip(self.encoders, inputs, strict=True)]
         features = encoded[0] if len(encoded) == 1 else torch.cat(encoded, 1)
         if self.embedding is not None:
             features = self.embedding(features).relu_()
@@ -105,6 +117,10 @@ class QNetwork(nn.Module):
             value = self.value(features)
             output = output - output.mean(1, keepdim=True) + (value.unsqueeze(1) if self.atoms > 1 else value)
         return output
+
+    def copy_from(self, other: "QNetwork") -> None:
+        with torch.no_grad():
+            torch._foreach_copy_(list(self.parameters()), list(other.parameters()))
 
     def q_values(self, output: Tensor) -> Tensor:
         return output.softmax(2) @ self.support if self.atoms > 1 else output

@@ -37,6 +37,7 @@ class Settings:
     margin: float = 0.8
     margin_weight: float = 1.0
     l2: float = 0.0
+    pretrain: int = 0
 
     # Becoming a teacher
     record: str | None = None
@@ -62,6 +63,7 @@ class Settings:
     epsilon: str = "0:1,10%:0.05"
     hidden: int = 128
     padded: bool = False
+    layer_norm: bool = False
 
     # Rainbow's components
     double: bool = True
@@ -93,6 +95,8 @@ class Settings:
     device: str = "auto"
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     threads: int = 0
+    capture: Literal["auto", "on", "off"] = "auto"
+    overlap: bool = False
     log_every: int = 1_000
     checkpoint_every: int = 25_000
 
@@ -102,7 +106,7 @@ class Settings:
         return {k: (v, theirs[k]) for k, v in asdict(self).items() if v != theirs[k] and k not in MACHINE}
 
 
-MACHINE = frozenset({"device", "precision", "threads", "log_every", "checkpoint_every"})
+MACHINE = frozenset({"device", "precision", "threads", "capture", "overlap", "log_every", "checkpoint_every"})
 
 _TYPES = get_type_hints(Settings)
 _POSITIVE = {

@@ -8,7 +8,6 @@ from pathlib import Path
 from statistics import fmean
 
 import numpy as np
-import torch
 
 from zpdrl.client import Lesson, Recorder, Registry
 from zpdrl.errors import FailedPreconditionError
@@ -28,8 +27,9 @@ from zpdrl.learner.schedule import Schedule
 from zpdrl.learner.settings import Settings
 from zpdrl.learner.signals import StoppedError, stop_requests
 from zpdrl.learner.zpd_snapshots import ZpdSnapshots
+from zpdrl.teaching.sync import SyncRule
 
-UPDATES_PER_TARGET_PASS = 4
+_MOST_BATCHES_AT_ONCE = 8
 
 
 def train(
@@ -64,20 +64,20 @@ class _Training:
         self.at, saved = (Position(), {}) if fresh else load_checkpoint(attempt.folder / CHECKPOINT)
         self.epsilon = Schedule.parse("epsilon", settings.epsilon, settings.steps)
         self.beta = Schedule.parse("priority_beta", settings.priority_beta, settings.steps)
+        self.pretraining = settings.pretrain if settings.teacher else 0
         self.env = resources.enter_context(closing(make_lanes(settings, settings.lanes)))
         self.agent = Agent(settings, self.env.single_observation_space, self.env.single_action_space)
         if not fresh:
             self.agent.restore(saved)
         # An emulator's state can't be saved, so a resumed run starts new episodes, with randomness of its own.
         self.rng = np.random.default_rng([settings.seed, self.at.step])
-        self.agent.noise.manual_seed(int(self.rng.integers(2**62)))
+        self.agent.seed_noise(int(self.rng.integers(2**62)))
         self.lesson, self.recorder = self._open(saved, resources)
         self.zpd_snapshots = None
         if settings.snapshots == "zpd":
             self.zpd_snapshots = ZpdSnapshots(settings.steps, self.agent.weights, saved.get("zpd_snapshots", {}))
 
         self.metrics = resources.enter_context(closing(Metrics(attempt, monitor, self.at.metrics_bytes, self.at.step)))
-        self.losses: list[torch.Tensor] = []
         self.clock_zero = time.perf_counter() - self.at.seconds
         self.last_logged = self._now()
         monitor.note("started", {"run": str(attempt.folder), "step": self.at.step, "steps": settings.steps})
@@ -118,6 +118,7 @@ class _Training:
     def _loop(self, lesson: Lesson, on_progress: Callable[[Row], None]) -> None:
         settings, at, outage = self.settings, self.at, self.outage
         obs = start(self.env, self.rng)
+        self._pretrain(lesson)
         self._catch_up(lesson)
         while at.step < settings.steps and not self._must_stop():
             action = self.agent.act(obs, settings.lanes, self._epsilon(), self.rng)
@@ -162,18 +163,31 @@ class _Training:
             if lesson.should_sync():
                 self.agent.sync()
 
+    def _pretrain(self, lesson: Lesson) -> None:
+        """Updates on teacher rows before the first step. The target follows as often as `sync` would check."""
+        settings, at = self.settings, self.at
+        period = max(SyncRule.parse(settings.sync).period // settings.update_every, 1)
+        while at.updates < self.pretraining and not self._must_stop():
+            with self.outage:
+                self._update(lesson, min(self.pretraining - at.updates, period - at.updates % period))
+                if at.updates % period == 0:
+                    self.agent.sync()
+
     def _learn(self, lesson: Lesson) -> None:
         settings, at = self.settings, self.at
-        while (owed := (at.step - settings.warmup) // settings.update_every - at.updates) > 0 and lesson.ready:
-            # A prioritized batch is drawn with the priorities that the last one left.
-            count = 1 if settings.prioritized else min(owed, UPDATES_PER_TARGET_PASS)
-            batches = [lesson.sample(settings.batch_size, self.beta(at.step)) for _ in range(count)]
-            for batch, (loss, errors) in zip(batches, self.agent.learn(batches), strict=True):
-                self.losses.append(loss)
-                if settings.prioritized:
-                    self._require_finite(np.isfinite(priorities := errors.cpu().numpy()).all())
-                    lesson.update_priorities(batch.key, priorities)
-            at.updates += len(batches)
+        due = (at.step - settings.warmup) // settings.update_every
+        while (owed := due - max(at.updates - self.pretraining, 0)) > 0 and lesson.ready:
+            self._update(lesson, owed)
+
+    def _update(self, lesson: Lesson, most: int) -> None:
+        # A prioritized batch hands its errors back before the next is drawn.
+        count = 1 if self.settings.prioritized else min(most, _MOST_BATCHES_AT_ONCE)
+        batches = [lesson.sample(self.settings.batch_size, self.beta(self.at.step)) for _ in range(count)]
+        self.agent.learn(batches)
+        self.at.updates += count
+        if self.settings.prioritized:
+            self._require_finite(np.isfinite(priorities := self.agent.errors()).all())
+            lesson.update_priorities(batches[0].key, priorities)
 
     def _evaluation_is_due(self) -> bool:
         every = self.settings.eval_every
@@ -190,7 +204,7 @@ class _Training:
         self.clock_zero = time.perf_counter() - row["seconds"]
 
     def _log(self, lesson: Lesson) -> Row:
-        loss = torch.stack(self.losses).mean().item() if self.losses else None
+        loss = self.agent.mean_loss()
         self._require_finite(loss is None or math.isfinite(loss))
         before, now, chosen = self.last_logged, self._now(), lesson.selection
         row = now | {
@@ -203,7 +217,7 @@ class _Training:
             "steps_per_second": (now["step"] - before["step"]) / (now["seconds"] - before["seconds"]),
         }
         self.metrics.write("progress", row)
-        self.losses, self.last_logged = [], now
+        self.last_logged = now
         return row
 
     def _checkpoint(self, last: bool = False) -> None:
@@ -249,7 +263,7 @@ class _Training:
     def _write_ladder(self, kind: str, teacher: str | None) -> None:
         if teacher:
             recording = self.registry.teacher(teacher)
-            scale = {"lost_score": True} if recording.preprocessing.get("score") == "learning" else {}
+            scale = {"lost_score": True} if recording.lost_score else {}
             for snapshot in recording.snapshots:
                 row = {key: getattr(snapshot, key) for key in ("index", "score", "start", "stop")}
                 self.metrics.write(kind, row | scale)

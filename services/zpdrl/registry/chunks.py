@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from zpdrl.errors import InvalidArgumentError
-from zpdrl.experience.checks import check_chunk
+from zpdrl.experience.checks import check_chunk, frames_through
 from zpdrl.experience.layout import Layout
 from zpdrl.registry.store import END, Table, Transaction
 from zpdrl.v1.experience_pb2 import Chunk
@@ -63,7 +63,7 @@ def add(txn: Transaction, recording: Recording, chunk: Chunk) -> None:
     if dictionary:
         txn.put(Table.DICTIONARIES, recording.id, chunk.dictionary_id, dictionary)
     recording.steps += chunk.count
-    recording.frames += len(chunk.frame_sizes) // 4
+    recording.frames = frames_through(chunk)
     recording.stored_bytes += len(header) + len(frames) + len(dictionary)
 
 
@@ -83,7 +83,7 @@ def cut_back(txn: Transaction, recording: Recording, layout: Layout, steps: int)
     _drop(txn, recording, steps, None)
     recording.steps = steps
     if last or not steps:
-        recording.frames = last.first_frame + len(last.frame_sizes) // 4 if last else 0
+        recording.frames = frames_through(last) if last else 0
     if recording.capacity:
         # A checkpoint older than the last one may have lost the start of its replay.
         oldest = last

@@ -62,7 +62,7 @@ class HostedSampler:
                 taught = TeacherRows(_source(txn, lesson.teacher_id, teacher), selection) if teacher else None
                 own = None if request.teacher_only else _student_rows(txn, lesson, student)
                 blender = Blender(student.layout, lesson.settings, lesson.share, taught, own)
-                drawn = blender.draw(request.batch_size, min(block, request.count - done), cursor, known)
+                drawn = blender.draw(request.batch_size, min(block, request.count - done), cursor).packed(known)
                 cursor = student.cursor = Cursor.FromString(drawn.parts[-1].end.SerializeToString())
             known.update(dictionary.key for dictionary in drawn.dictionaries)
             yield from _in_messages(drawn) if request.packed else self._as_plain(drawn, student.layout, unpacker)

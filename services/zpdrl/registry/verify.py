@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from google.protobuf.message import DecodeError
 
 from zpdrl.errors import DataLossError, ZpdrlError
-from zpdrl.experience.checks import check_chunk
+from zpdrl.experience.checks import check_chunk, frames_through
 from zpdrl.experience.layout import Layout
 from zpdrl.registry import catalogue, chunks, snapshots
 from zpdrl.registry.store import Store, Table, Transaction
@@ -77,7 +77,7 @@ def _check_chunks(txn: Transaction, recording: Recording) -> None:
         _require(follows or after_freed, f"Steps are missing or doubled at step {step}.")
         chunks.fill(txn, recording.id, chunk, with_dictionary=True)
         check_chunk(layout, chunk, chunk.dictionary, oldest_frame=0)
-        step, frame = chunk.start + chunk.count, chunk.first_frame + len(chunk.frame_sizes) // 4
+        step, frame = chunk.start + chunk.count, frames_through(chunk)
     emptied = recording.first_step == recording.steps
     _require((step, frame) == (recording.steps, recording.frames) or emptied, f"Its steps end early, at {step}.")
 

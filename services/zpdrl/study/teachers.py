@@ -27,6 +27,6 @@ def is_trained(cell: Cell, registry: Registry) -> bool:
 
 def has_lost_score(teacher: str | None, registry: Registry) -> bool:
     try:
-        return teacher is not None and registry.teacher(teacher).preprocessing.get("score") == "learning"
+        return teacher is not None and registry.teacher(teacher).lost_score
     except NotFoundError:
         return False
