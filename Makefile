@@ -4,7 +4,7 @@ PROTOS := $(wildcard proto/zpdrl/v1/*.proto)
 SERVICES := proto/zpdrl/v1/registry.proto proto/zpdrl/v1/teaching.proto
 STUBS ?= proto
 
-.PHONY: install demo test lint stubs check-stubs check-install chaos bench
+.PHONY: install demo test lint stubs check-stubs check-install chaos bench bench-gpu
 
 install: .venv/installed
 
@@ -51,13 +51,21 @@ chaos: install
 	ZPDRL_TEST_KILLS=200 $(BIN)/pytest --capture=no tests/registry/test_outages.py -k random_moments
 	ZPDRL_TEST_KILLS=20 $(BIN)/pytest --capture=no tests/learner/test_eviction.py
 
-.venv-reverb/installed: benchmarks/reverb-requirements.txt
-	python3.11 -m venv .venv-reverb
-	.venv-reverb/bin/pip install --quiet --requirement $<
+.venv-reverb/installed .venv-buffers/installed: .venv-%/installed: benchmarks/%-requirements.txt
+	python3.11 -m venv $(@D)
+	$(@D)/bin/pip install --quiet --requirement $<
 	touch $@
 
-bench: install .venv-reverb/installed
-	$(BIN)/python benchmarks/hosted.py
-	$(BIN)/python benchmarks/training.py --repeats 7
+bench: install .venv-reverb/installed .venv-buffers/installed
+	$(BIN)/python benchmarks/workloads.py
+	$(BIN)/python benchmarks/replay.py
+	$(BIN)/python benchmarks/training.py
+	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/datasets.py
+
+bench-gpu: install
+	$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("PyTorch finds no GPU.")'
+	$(BIN)/pytest tests/learner/test_capture.py
+	$(BIN)/python benchmarks/training.py Pong --device cuda
 
 -include k8s/k8s.mk

@@ -1,4 +1,4 @@
-"""Time and peak memory of `zpdrl teachers export` and `import`, at two sizes.
+"""Time and peak memory of `zpdrl teachers export` and `import`, and of `store verify` and `backup`, at two sizes.
 
     python benchmarks/datasets.py [--data vectors pong] [--steps 25000 250000] [--formats npz minari dqn-replay]
 
@@ -24,6 +24,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from measuring import row, table
 
 from zpdrl.client import connect
 
@@ -76,12 +77,12 @@ def remove_notes(path: Path) -> None:
 
 
 def measure(registry: Path, *arguments: object) -> str:
-    command = [sys.executable, "-m", "zpdrl.cli", "teachers", *map(str, arguments), "--registry", str(registry)]
+    command = [sys.executable, "-m", "zpdrl.cli", *map(str, arguments), "--registry", str(registry)]
     started = time.perf_counter()
     _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
     if status:
         sys.exit(f"This failed: {' '.join(command)}")
-    return f"{time.perf_counter() - started:.1f} s, {usage.ru_maxrss * 1024 / 1e6:.0f} MB"
+    return f"{time.perf_counter() - started:.2f} s, {usage.ru_maxrss * 1024 / 1e6:.0f} MB"
 
 
 def main() -> None:
@@ -89,22 +90,30 @@ def main() -> None:
     parser.add_argument("--data", nargs="+", choices=DATA, default=list(DATA))
     parser.add_argument("--steps", nargs="+", type=int, default=[25_000, 250_000])
     parser.add_argument("--formats", nargs="+", default=["npz", "minari", "dqn-replay"])
+    parser.add_argument("--by-return", action="store_true", help="also import sorted by return")
     arguments = parser.parse_args()
-    print("| Data | Steps | Format | Export | Import | Import by return |\n|---|---|---|---|---|---|")
+    table("Whole commands", "Data", "Steps", "Command", "Time and peak memory")
     for data, count in itertools.product(arguments.data, arguments.steps):
         with tempfile.TemporaryDirectory() as scratch, connect(registry := Path(scratch, "registry")):
             # In another process, because a child's peak memory starts from its parent's.
             with get_context("spawn").Pool(1) as pool:
                 pool.apply(record, (registry, data, count))
+            row(data, f"{count:,}", "verify", measure(registry, "store", "verify"))
+            row(data, f"{count:,}", "backup", measure(registry, "store", "backup", Path(scratch, "backup")))
             for name in arguments.formats:
                 if (data, name) == ("vectors", "dqn-replay"):
                     continue
                 path = Path(scratch, "out", name)
-                figures = [measure(registry, "export", "teacher", path, "--format", name)]
+                row(
+                    data,
+                    f"{count:,}",
+                    f"export {name}",
+                    measure(registry, "teachers", "export", "teacher", path, "--format", name),
+                )
                 remove_notes(path)
-                figures.append(measure(registry, "import", path, "--name", name))
-                figures.append(measure(registry, "import", path, "--name", f"{name}-sorted", "--by-return"))
-                print(f"| {data} | {count:,} | {name} | {' | '.join(figures)} |", flush=True)
+                for flags in ([], ["--by-return"])[: 1 + arguments.by_return]:
+                    figure = measure(registry, "teachers", "import", path, "--name", f"{name}{len(flags)}", *flags)
+                    row(data, f"{count:,}", " ".join(["import", name, *flags]), figure)
                 shutil.rmtree(path.parent)
 
 

@@ -7,19 +7,13 @@ the stalled ones open a stream and never read it. A process of its own times hea
 import argparse
 import itertools
 import multiprocessing
-import re
-import sys
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
-import ale_py
-import grpc
-import gymnasium as gym
 import numpy as np
+import workloads
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from hosted import ask, play, process
+from measuring import channel, heap_mb, scratch, serving
 
 from zpdrl.client import connect
 from zpdrl.v1 import registry_pb2, registry_pb2_grpc, teaching_pb2, teaching_pb2_grpc
@@ -27,10 +21,6 @@ from zpdrl.v1.experience_pb2 import Chunk, Episode
 from zpdrl.v1.resources_pb2 import REPLAY_HOSTED, LessonSettings
 
 CAPACITY = 4096
-
-
-def channel(address: str) -> grpc.Channel:
-    return grpc.insecure_channel(address, [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)])
 
 
 def learner(address: str, kind: str, chunk: Chunk, deadline: float, pause: float) -> int:
@@ -85,20 +75,14 @@ def probe(address: str, deadline: float) -> dict[str, list[float]]:
     return times
 
 
-def heap_mb(pid: int) -> int:
-    """Without the store's mapped pages, which the kernel can take back."""
-    return int(re.findall(r"RssAnon:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) // 1024
-
-
 def record(address: str) -> Chunk:
     """Records the teacher. Returns 256 more steps that borrow no frames, and so can be appended again and again."""
-    gym.register_envs(ale_py)
-    env = gym.make_vec("ALE/Pong-v5", 4, reward_clipping=False, num_threads=2)
+    pong = workloads.load("Pong")
     with connect(address) as registry, channel(address) as connection:
-        with registry.recorder("pong", env, snapshot_every=5000) as recorder:
-            play(env, recorder, 20_000, seed=0)
-        recorder = registry.recorder("chunk", env)
-        play(env, recorder, 256, seed=1)
+        with registry.recorder("pong", pong.env, snapshot_every=5000) as recorder:
+            pong.play(recorder, 0, 20_000)
+        recorder = registry.recorder("chunk", pong.env)
+        pong.play(recorder, 20_000, 20_256)
         recorder.close()
         request = registry_pb2.ReadChunksRequest(recording="chunk", stop=256)
         return next(registry_pb2_grpc.TeacherRegistryStub(connection).ReadChunks(request)).chunk
@@ -116,11 +100,10 @@ def main() -> None:
     kinds += ["reporting"] * (options.lessons - len(kinds))
     with (
         multiprocessing.get_context("spawn").Pool(1) as prober,
-        tempfile.TemporaryDirectory() as folder,
-        process(sys.executable, "-m", "zpdrl.cli", "serve", "--registry", folder, "--listen", "127.0.0.1:0") as server,
+        scratch() as folder,
+        serving(folder) as (address, server),
         ThreadPoolExecutor(len(kinds)) as threads,
     ):
-        address = ask(server)[-1]
         chunk, deadline = record(address), time.time() + options.seconds
         probing = prober.apply_async(probe, (address, deadline))
         learners = [threads.submit(learner, address, kind, chunk, deadline, options.pause) for kind in kinds]
@@ -128,7 +111,7 @@ def main() -> None:
         for _ in range(10):
             time.sleep(options.seconds / 10)
             heap.append(heap_mb(server.pid))
-            disk.append(Path(folder, "data.mdb").stat().st_size >> 20)
+            disk.append((folder / "data.mdb").stat().st_size >> 20)
         failures = [error for each in learners if (error := each.exception())]
         rows = sum(each.result() for each in learners if not each.exception())
         print(f"{len(kinds)} lessons, {len(failures)} failed, {rows / options.seconds:,.0f} rows/s in all")

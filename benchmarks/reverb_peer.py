@@ -1,73 +1,110 @@
-"""Reverb's side of hosted.py. It runs in Reverb's own environment.
+"""Reverb's side of the benchmarks. It runs in Reverb's own environment.
 
-`serve` prints a port and serves. `sample PORT FRAMES` fills one table per chunk length, and then answers each line
-"CHUNK_LENGTH STREAMS IN_FLIGHT BATCH SECONDS" with the rows a second that it sampled.
+`serve FOLDER` prints a port and serves. `use PORT` answers each line, a call of Peer's, with a number.
 """
 
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import reverb
 import tensorflow as tf
+from answering import answer
+from reverb import structured_writer
 
-CHUNK_LENGTHS = (2, 5, 10)
+TABLES = ("1", "2", "5", "10", "structured", "prioritized")
 
 
-def serve() -> None:
+def serve(folder: str) -> None:
+    samplers = {name: reverb.selectors.Uniform() for name in TABLES} | {
+        "prioritized": reverb.selectors.Prioritized(0.5)
+    }
     tables = [
-        reverb.Table(
-            str(length), reverb.selectors.Uniform(), reverb.selectors.Fifo(), 10**6, reverb.rate_limiters.MinSize(1)
-        )
-        for length in CHUNK_LENGTHS
+        reverb.Table(name, sampler, reverb.selectors.Fifo(), 10**6, reverb.rate_limiters.MinSize(1))
+        for name, sampler in samplers.items()
     ]
-    server = reverb.Server(tables)
+    server = reverb.Server(tables, checkpointer=reverb.checkpointers.DefaultCheckpointer(folder))
     print(server.port, flush=True)
     sys.stdin.read()
 
 
-def fill(client: reverb.Client, frames: np.ndarray, length: int) -> None:
-    """A row is five frames, each stored once. Reverb is not asked to split them into obs and next_obs."""
-    with client.trajectory_writer(num_keep_alive_refs=max(length, 5)) as writer:
-        for column in ("frame", "action", "reward", "discount"):
-            writer.configure((column,), num_keep_alive_refs=max(length, 5), max_chunk_length=length)
-        for step, frame in enumerate(frames):
-            writer.append({"frame": frame, "action": np.int64(0), "reward": np.float32(0), "discount": np.float32(1)})
-            if step >= 4:
-                row = {column: history[-1] for column, history in writer.history.items()}
-                writer.create_item(str(length), 1.0, row | {"frame": writer.history["frame"][-5:]})
-            if step % 1000 == 999:
-                writer.flush()
+class Peer:
+    """A row is the frames of obs and next_obs, each stored once. Reverb is not asked to split them."""
 
+    def __init__(self, port: str) -> None:
+        self.address = f"127.0.0.1:{port}"
+        self.client = reverb.Client(self.address)
 
-def rate(address: str, length: int, streams: int, in_flight: int, batch: int, seconds: float) -> float:
-    dtypes = {"frame": tf.uint8, "action": tf.int64, "reward": tf.float32, "discount": tf.float32}
-    shapes = {name: tf.TensorShape([5, 84, 84] if name == "frame" else []) for name in dtypes}
+    def empty(self) -> int:
+        for table in TABLES:
+            self.client.reset(table)
+        return 0
 
-    def stream(_: tf.Tensor) -> tf.data.Dataset:
-        return reverb.TrajectoryDataset(address, str(length), dtypes, shapes, in_flight).batch(batch)
+    def load(self, file: str, depth: int) -> int:
+        self.frames, self.span = np.load(file), depth + 1
+        self.rest = (np.int64(0), np.float32(0), np.float32(1))
+        return len(self.frames)
 
-    dataset = tf.data.Dataset.range(streams).interleave(
-        stream, streams, num_parallel_calls=streams, deterministic=False
-    )
-    batches = iter(dataset.map(lambda sample: sample.data).prefetch(4))
-    for _ in range(20):
-        next(batches)
-    start, rows = time.perf_counter(), 0
-    while time.perf_counter() - start < seconds:
-        rows += len(np.asarray(memoryview(next(batches)["frame"])))
-    return rows / (time.perf_counter() - start)
+    def insert(self, table: object, length: int, steps: int) -> float:
+        """Steps a second. A chunk length of 0 stands for the structured writer, which chooses its own."""
+        start = time.perf_counter()
+        (self._insert_chunks if length else self._insert_structured)(str(table), length, self.frames[:steps])
+        return steps / (time.perf_counter() - start)
 
+    def _insert_chunks(self, table: str, length: int, frames: np.ndarray) -> None:
+        with self.client.trajectory_writer(num_keep_alive_refs=max(length, self.span)) as writer:
+            for column in range(4):
+                writer.configure((column,), num_keep_alive_refs=max(length, self.span), max_chunk_length=length)
+            for step, frame in enumerate(frames, 1):
+                writer.append((frame, *self.rest))
+                if step >= self.span:
+                    pictures, *others = writer.history
+                    writer.create_item(table, 1.0, (pictures[-self.span :], *(column[-1] for column in others)))
 
-def sample(port: str, frames_file: str) -> None:
-    address = f"127.0.0.1:{port}"
-    for length in CHUNK_LENGTHS:
-        fill(reverb.Client(address), np.load(frames_file), length)
-    print(*CHUNK_LENGTHS, flush=True)
-    for line in sys.stdin:
-        *settings, seconds = line.split()
-        print(rate(address, *map(int, settings), float(seconds)), flush=True)
+    def _insert_structured(self, table: str, _: int, frames: np.ndarray) -> None:
+        pictures, *others = structured_writer.create_reference_step((None,) * 4)
+        pattern = (pictures[-self.span :], *(column[-1] for column in others))
+        writer = self.client.structured_writer([structured_writer.create_config(pattern, table)])
+        for frame in frames:
+            writer.append((frame, *self.rest))
+        writer.flush()
+
+    def chunk_bytes(self) -> int:
+        """Of the chunks as they are held in memory, without the items that point to them."""
+        (file,) = Path(self.client.checkpoint()).glob("chunks*")
+        size = sum(len(record.numpy()) for record in tf.data.TFRecordDataset(str(file), "ZLIB"))
+        file.unlink()
+        return size
+
+    def sample(self, table: object, streams: int, in_flight: int, batch: int, milliseconds: int) -> float:
+        """Rows a second. Those of the prioritized table are given new priorities."""
+        dtypes = tuple(tf.as_dtype(value.dtype) for value in (self.frames, *self.rest))
+        shapes = (tf.TensorShape([self.span, *self.frames.shape[1:]]), *[tf.TensorShape([])] * 3)
+
+        def stream(_: tf.Tensor) -> tf.data.Dataset:
+            return reverb.TrajectoryDataset(self.address, str(table), dtypes, shapes, in_flight).batch(batch)
+
+        rows = tf.data.Dataset.range(streams).interleave(
+            stream, streams, num_parallel_calls=streams, deterministic=False
+        )
+        batches = iter(rows.map(lambda sample: (sample.info.key, sample.data)).prefetch(4))
+        priorities = np.random.default_rng(0).exponential(size=batch).tolist()
+
+        def take() -> None:
+            keys, data = next(batches)
+            np.asarray(memoryview(data[0]))
+            if table == "prioritized":
+                self.client.mutate_priorities(table, dict(zip(keys.numpy().tolist(), priorities)))  # noqa: B905
+
+        for _ in range(4 + 1024 // batch):
+            take()
+        start, taken = time.perf_counter(), 0
+        while (elapsed := time.perf_counter() - start) < milliseconds / 1000:
+            take()
+            taken += batch
+        return taken / elapsed
 
 
 if __name__ == "__main__":
-    {"serve": serve, "sample": sample}[sys.argv[1]](*sys.argv[2:])
+    {"serve": serve, "use": lambda port: answer(Peer(port))}[sys.argv[1]](*sys.argv[2:])

@@ -1,171 +1,132 @@
-"""DQN on Pong: `zpdrl train` beside Stable-Baselines3, with the same network, batch, lanes and update ratio.
+"""DQN in `zpdrl train` beside Stable-Baselines3's, with the same network, batch, lanes and update ratio.
 
-    python benchmarks/training.py [--repeats 5] [--seconds 6]
+    python benchmarks/training.py [Pong CartPole MinAtar] [--device cuda]
 
-Every timing is a fresh process, and the contenders take turns. The clock runs while they act, step the emulator,
-store, sample and update, and leaves out start-up, warm-up and the first updates.
-Stable-Baselines3 is first tried with both of its vector environments and with ALE's, and runs with the fastest.
+Each contender is a process that trains in its turn and waits in the others'. The clock runs while it acts, steps,
+stores, samples and updates. Stable-Baselines3 runs with the fastest of several vector environments and thread counts.
 """
 
 import argparse
+import json
 import os
-import platform
-import subprocess
 import sys
-import tempfile
 import time
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-LANES, BATCH, UPDATE_EVERY, SYNC_EVERY, CAPACITY = 8, 32, 4, 1000, 20_000
-WARMUP, UNTIMED, EPSILON, LEARNING_RATE = 4000, 4160, 0.05, 1e-4
-SB3_VARIANTS = ("sb3 in-process", "sb3 subprocess", "sb3 ale-vector")
+import torch
+from measuring import ask, in_turns, process, rate, ratio, row, scratch, serving, spread, table
+from torch.utils.flop_counter import FlopCounterMode
+
+from zpdrl.client import connect
+from zpdrl.learner.agent import Agent
+from zpdrl.learner.environments import make_lanes
+from zpdrl.learner.machine import tuned_for
+from zpdrl.learner.networks import linear
+from zpdrl.learner.settings import Settings, resolve
+from zpdrl.learner.training import train
+
+TASKS = {"Pong": "PongNoFrameskip-v4", "CartPole": "CartPole-v1", "MinAtar": "MinAtar/Breakout-v1"}
+# What Stable-Baselines3's DQN is. The rest are zpdrl's defaults for each kind of environment.
+DQN = {"agent": "dqn", "loss": "huber", "n_step": 1, "layer_norm": False, "epsilon": 0.05, "pretrain": 0, "l2": 0}
+RUN = {"steps": 10**8, "warmup": 4000, "capacity": 20_000, "log_every": 80, "anneal_steps": 10**12}
 
 
-class Finished(Exception):
-    pass
+class Turns:
+    """Called with the step count as a run goes on. Trains for the seconds on each input line, and prints its speed."""
 
-
-class Stopwatch:
-    """Measures steps per second from step UNTIMED on, and ends the run when its time is up."""
-
-    def __init__(self, seconds: float) -> None:
-        self.seconds = seconds
-        self.first: tuple[int, float] | None = None
+    def __init__(self) -> None:
+        self._began, self._until = (0, 0.0), None
 
     def __call__(self, step: int) -> None:
-        now = time.perf_counter()
-        if self.first is None:
-            self.first = (step, now) if step >= UNTIMED else None
-        elif now - self.first[1] >= self.seconds:
-            raise Finished((step - self.first[0]) / (now - self.first[1]))
+        if step < RUN["warmup"] + 160 or (self._until and time.perf_counter() < self._until):
+            return
+        print((step - self._began[0]) / (time.perf_counter() - self._began[1]), flush=True)
+        seconds = float(input())
+        self._began = step, time.perf_counter()
+        self._until = self._began[1] + seconds
 
 
-def run_zpdrl(precision: str, stopwatch: Stopwatch) -> None:
-    from zpdrl.client import connect
-    from zpdrl.learner.settings import resolve
-    from zpdrl.learner.training import train
+def contend(overrides: dict[str, Any], address: str, out: Path) -> None:
+    vector, turns = overrides.pop("sb3", None), Turns()
+    if vector:
+        import sb3_peer
 
-    settings = resolve(
-        {
-            "env": "PongNoFrameskip-v4",
-            "agent": "dqn",
-            "loss": "huber",
-            "precision": precision,
-            "lanes": LANES,
-            "batch_size": BATCH,
-            "update_every": UPDATE_EVERY,
-            "sync": f"fixed:{SYNC_EVERY}",
-            "capacity": CAPACITY,
-            "warmup": WARMUP,
-            "epsilon": EPSILON,
-            "learning_rate": LEARNING_RATE,
-            "log_every": 80,
-        }
-    )
-    with tempfile.TemporaryDirectory() as folder, connect(f"{folder}/data") as registry:
-        train(settings, registry, Path(folder, "run"), on_progress=lambda row: stopwatch(row["step"]))
-
-
-def sb3_on_ale_vector() -> Any:
-    """ALE's C++ vector environment, which zpdrl uses, behind Stable-Baselines3's interface."""
-    from ale_py.vector_env import AtariVectorEnv
-    from stable_baselines3.common.vec_env import VecEnv
-
-    ale = AtariVectorEnv("pong", LANES, num_threads=min(LANES, os.cpu_count() or 1), autoreset_mode="SameStep")
-
-    class AleVecEnv(VecEnv):
-        def reset(self) -> Any:
-            return ale.reset(seed=0)[0]
-
-        def step_async(self, actions: Any) -> None:
-            ale.send(actions)
-
-        def step_wait(self) -> Any:
-            obs, reward, terminated, truncated, info = ale.recv()
-            done = terminated | truncated
-            infos = [{"terminal_observation": info["final_obs"][lane]} if done[lane] else {} for lane in range(LANES)]
-            return obs, reward, done, infos
-
-        def get_attr(self, *_: Any) -> list[None]:
-            return [None] * LANES
-
-        close = set_attr = env_method = env_is_wrapped = get_attr
-
-    return AleVecEnv(LANES, ale.single_observation_space, ale.single_action_space)
-
-
-def run_sb3(vector: str, stopwatch: Stopwatch) -> None:
-    from stable_baselines3 import DQN
-    from stable_baselines3.common.env_util import make_atari_env
-    from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack
-
-    if vector == "ale-vector":
-        env = sb3_on_ale_vector()
+        sb3_peer.train(resolve(overrides), vector, turns)
     else:
-        kind = SubprocVecEnv if vector == "subprocess" else DummyVecEnv
-        env = VecFrameStack(make_atari_env("ale_py:PongNoFrameskip-v4", LANES, seed=0, vec_env_cls=kind), 4)
-    model = DQN(
-        "CnnPolicy",
-        env,
-        learning_rate=LEARNING_RATE,
-        buffer_size=CAPACITY,
-        learning_starts=WARMUP,
-        batch_size=BATCH,
-        train_freq=1,  # in ticks of all the lanes
-        gradient_steps=LANES // UPDATE_EVERY,
-        target_update_interval=SYNC_EVERY,
-        exploration_initial_eps=EPSILON,
-        exploration_final_eps=EPSILON,
-        policy_kwargs={"optimizer_kwargs": {"fused": True}},
-        seed=0,
-    )
-
-    def on_step(*_: Any) -> bool:
-        stopwatch(model.num_timesteps)
-        return True
-
-    try:
-        model.learn(10**9, on_step)
-    finally:
-        env.close()
+        train(resolve(overrides), connect(address), out, on_progress=lambda progress: turns(progress["step"]))
 
 
-def steps_per_second(contender: str, seconds: float) -> float:
-    command = [sys.executable, __file__, "--one", contender, "--seconds", str(seconds)]
-    result = subprocess.run(command, capture_output=True, text=True)
-    if result.returncode:
-        sys.exit(f"{contender} failed:\n{result.stderr}")
-    return float(result.stdout.split()[-1])
+def matmul_limit(settings: Settings) -> float:
+    """Steps a second if every product ran at the best rate of a large one, and all else were free."""
+    env = make_lanes(settings, 1)
+    agent = Agent(replace(settings, capture="off"), env.single_observation_space, env.single_action_space)
+    inputs = agent.online.inputs([torch.from_numpy(env.reset()[0]).to(agent.device)])
+    with FlopCounterMode(display=False) as forward:
+        value = agent.online(inputs).sum()
+    with FlopCounterMode(display=False) as backward:
+        value.backward()
+    rows = settings.batch_size / settings.update_every
+    flops = forward.get_total_flops() * (1 + 2 * rows) + backward.get_total_flops() * rows
+
+    side = 8192 if agent.device.type == "cuda" else 1024
+    square = torch.randn(side, side, dtype=agent.online.dtype, device=agent.device)
+    with tuned_for(settings):
+        rates = [rate(lambda: linear(square, square, square[0])[0, 0].item(), 2 * side**3, 0.15) for _ in range(3)]
+    return max(rates) / flops
+
+
+def compare(task: str, address: str, folder: Path, options: argparse.Namespace) -> None:
+    shared = DQN | RUN | {"env": TASKS[task], "device": options.device}
+    with connect(address) as registry:
+        train(resolve(shared | {"steps": RUN["warmup"], "record": task}), registry, folder / task)
+    ours: dict[str, dict[str, Any]] = {"zpdrl": {}, "zpdrl, taught": {"teacher": task, "strategy": "zone"}}
+    if task != "CartPole":
+        ours["zpdrl, fp32"] = {"precision": "fp32"}
+    if options.device != "cpu":
+        ours |= {"zpdrl, captured": {"capture": "on"}, "zpdrl, overlapped too": {"capture": "on", "overlap": True}}
+    peers = {f"SB3, {vector}": {"sb3": vector} for vector in ("ale", "in-process", "subprocess")}
+    if task != "Pong":
+        peers = {f"SB3, threads={n}": {"sb3": "in-process", "threads": n} for n in {1, os.cpu_count() or 1}}
+
+    with ExitStack() as stack:
+        children = {
+            name: stack.enter_context(
+                process(sys.executable, __file__, "--one", json.dumps(shared | own), address, folder / f"{task} {name}")
+            )
+            for name, own in (peers | ours).items()
+        }
+        for child in children.values():
+            ask(child)
+        turns = {name: lambda child=child: float(ask(child, options.seconds)[0]) for name, child in children.items()}
+        trials = in_turns({name: turns[name] for name in peers}, 2)
+        peer = max(trials, key=lambda name: max(trials[name]))
+        rates = in_turns({name: turns[name] for name in (peer, *ours)}, options.repeats)
+    row(task, peer, spread(rates[peer]), 1, "", "")
+    for name, own in ours.items():
+        best = matmul_limit(resolve(shared | own))
+        share = f"{best:,.0f} ({median(rates[name]) / best:.0%})"
+        row(task, name, spread(rates[name]), ratio(rates[name], rates[peer]), ratio(rates[name], rates["zpdrl"]), share)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=6.0, help="timed seconds per repeat")
-    parser.add_argument("--one", help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
-    if arguments.one:
-        library, variant = arguments.one.split()
-        try:
-            (run_sb3 if library == "sb3" else run_zpdrl)(variant, Stopwatch(arguments.seconds))
-        except Finished as finished:
-            print(finished)
+    parser.add_argument("tasks", nargs="*", default=list(TASKS))
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--repeats", type=int, default=9)
+    parser.add_argument("--seconds", type=float, default=1.0, help="of one turn")
+    parser.add_argument("--one", nargs=3, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.one:
+        contend(json.loads(options.one[0]), options.one[1], Path(options.one[2]))
         return
-
-    print(f"{platform.machine()}, {os.cpu_count()} cores; {LANES} lanes, batch {BATCH}, {UPDATE_EVERY} steps an update")
-    trials = {variant: steps_per_second(variant, arguments.seconds / 2) for variant in SB3_VARIANTS}
-    print("Trials:", ", ".join(f"{variant} {rate:.0f}" for variant, rate in trials.items()), flush=True)
-    peer = max(trials, key=trials.__getitem__)
-    rates: dict[str, list[float]] = {peer: [], "zpdrl fp32": [], "zpdrl auto": []}
-    for _ in range(arguments.repeats):
-        for contender, measured in rates.items():
-            measured.append(steps_per_second(contender, arguments.seconds))
-    print(f"{'':16}{'steps/s':>8}{'range':>12}{'ratio':>8}")
-    for contender, measured in rates.items():
-        spread = f"{min(measured):.0f}-{max(measured):.0f}"
-        print(f"{contender:16}{median(measured):8.0f}{spread:>12}{median(measured) / median(rates[peer]):7.2f}x")
+    table("Training", "Task", "Learner", "Steps/s", "To SB3", "To zpdrl", "Matmul limit (reached)")
+    with scratch() as folder, serving(folder / "registry") as (address, _):
+        for task in options.tasks:
+            compare(task, address, folder, options)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import pytest
 from zpdrl.experience.priorities import SumTree, importance_weights
 
 
-@pytest.mark.parametrize("size", [1, 5, 32, 33, 1024, 5000])
+@pytest.mark.parametrize("size", [1, 5, 32, 33, 1024, 5000, 70_000])
 def test_the_tree_agrees_with_a_running_sum(size):
     rng = np.random.default_rng(size)
     tree, values = SumTree(size), np.zeros(size)

@@ -34,8 +34,13 @@ def batches_of(space, rows=4):
     while True:
         reward, discount, weight = rng.random((3, rows), np.float32)
         yield SimpleNamespace(
-            **{"obs": observations.sample(), "next_obs": observations.sample(), "action": rng.integers(3, size=rows)},
-            **{"reward": reward, "discount": discount, "weight": weight, "is_teacher": rng.random(rows) < 0.5},
+            obs=observations.sample(),
+            next_obs=observations.sample(),
+            action=rng.integers(3, size=rows),
+            reward=reward,
+            discount=discount,
+            weight=weight,
+            is_teacher=rng.random(rows) < 0.5,
         )
 
 

@@ -2,7 +2,7 @@
 
 import io
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Generic, TypeVar
 
 from google.protobuf import proto
@@ -37,14 +37,24 @@ class Outbox(Generic[Request, M]):
         self.requests: deque[Request] = deque(split(kind, saved))
         for request in self.requests:
             request.epoch = epoch
+        self._begun: Callable[[], M] | None = None
 
     @property
     def full(self) -> bool:
         """Whether a caller that has ignored failed sends must now send before it adds more."""
         return len(self.requests) >= MOST_REQUESTS
 
-    def send(self) -> Iterator[M]:
-        while self.requests:
-            reply = self._rpc.call(self._reply, self.requests[0])
+    @property
+    def waiting(self) -> bool:
+        """Whether a request has yet to be sent."""
+        return len(self.requests) > (self._begun is not None)
+
+    def send(self, wait: bool = True) -> Iterator[M]:
+        """Without `wait`, the last request is left on its way, and the next `send` has its reply."""
+        while len(self.requests) > (not wait):
+            begun, self._begun = self._begun, None
+            reply = begun() if begun else self._rpc.call(self._reply, self.requests[0])
             self.requests.popleft()
             yield reply
+        if self.waiting:
+            self._begun = self._rpc.begin(self._reply, self.requests[0])

@@ -81,8 +81,10 @@ class Recorder:
             # A window can close at its full length, or after that where an episode ends. Its weights are of then.
             overdue = writer.steps - self._window_start - self._every
             due |= self._every > 0 and (overdue == 0 or (overdue > 0 and score is not None))
-        if due or writer.outbox.requests:
+        if due:
             self.flush()
+        elif writer.outbox.waiting:
+            writer.send(self._note, wait=False)
         return ended
 
     def restart(self, lanes: Iterable[int] | None = None) -> None:

@@ -31,7 +31,10 @@ class Reporter:
         saved: Saved,
     ) -> None:
         self._rpc, self._id, self.epoch = rpc, lesson.id, len(lesson.cuts)
-        self._periods = (every, SyncRule.parse(lesson.settings.sync).period)
+        rule = SyncRule.parse(lesson.settings.sync)
+        # A rule that syncs at every check needs no reply, and so no report and no write to disk.
+        self._certain_period = rule.period if rule.is_fixed else 0
+        self._periods = (every,) if rule.is_fixed else (every, rule.period)
         self._ladder, self._strategy = ladder, strategy if ladder else None
         self.progress, self.share = lesson.progress, lesson.share
         self.score = lesson.score if lesson.HasField("score") else None
@@ -60,6 +63,8 @@ class Reporter:
             self._episodes.append(Episode(step=self.steps, score=score))
         self._rewards.append(reward)
         self.steps += 1
+        if self._certain_period and self.steps % self._certain_period == 0:
+            self.sync_pending = True
         if len(self._rewards) == MAX_STEPS_A_CALL:
             self.seal()
 
@@ -83,7 +88,7 @@ class Reporter:
         for reply in self.outbox.send():
             self.progress, self.share = reply.progress, reply.share
             self.score = reply.score if reply.HasField("score") else None
-            self.sync_pending |= reply.sync
+            self.sync_pending |= reply.sync and not self._certain_period
             self._level = reply.level
         self._select()
 

@@ -111,6 +111,18 @@ class Rpc:
         method: Callable[..., M] = self._method(reply, self._channel.unary_unary)
         return self.retrying(lambda: method(request, timeout=_CALL_SECONDS, metadata=self._metadata))
 
+    def begin(self, reply: type[M], request: Message) -> Callable[[], M]:
+        """Starts a call that is safe to repeat. The result waits for its reply, and calls again if it failed."""
+        future = self._method(reply, self._channel.unary_unary).future(
+            request, timeout=_CALL_SECONDS, metadata=self._metadata
+        )
+
+        def finish() -> M:
+            self._method(reply, self._channel.unary_unary)  # A forked child would wait for ever.
+            return self.call(reply, request) if future.exception() else future.result()
+
+        return finish
+
     def upload(self, reply: type[M], parts: Callable[[], Iterator[Message]]) -> M:
         method: Callable[..., M] = self._method(reply, self._channel.stream_unary)
         return self.retrying(lambda: method(parts(), timeout=_STREAM_SECONDS, metadata=self._metadata))

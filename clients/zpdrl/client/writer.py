@@ -41,10 +41,14 @@ class Writer:
         while self.outbox.requests or self._packer.pending:
             if not self.outbox.requests:
                 self._seal()
-            for reply in self.outbox.send():
-                self.acknowledged = reply.steps
-                for snapshot in reply.snapshots:
-                    on_snapshot(snapshot)
+            self.send(on_snapshot, wait=True)
+
+    def send(self, on_snapshot: Callable[[Snapshot], None], wait: bool) -> None:
+        """Sends the full chunks. Without `wait`, the registry stores the last while the next is being filled."""
+        for reply in self.outbox.send(wait):
+            self.acknowledged = reply.steps
+            for snapshot in reply.snapshots:
+                on_snapshot(snapshot)
 
     def unsent(self) -> bytes:
         self._seal()

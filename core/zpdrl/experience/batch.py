@@ -35,6 +35,19 @@ class Batch:
         return len(self.key)
 
 
+class Columns:
+    """Rows' fields, each copied out as one array. A leaf with frames has none."""
+
+    def __init__(self, layout: Layout, rows: Array) -> None:
+        self.obs, self.next_obs = (
+            {i: rows[f"{side}{i}"].copy() for i in layout.inline} for side in ("obs", "next_obs")
+        )
+        self.action = [rows[f"action{i}"].copy() for i in range(len(layout.action))]
+        self.reward, self.discount = rows["reward"].copy(), rows["discount"].copy()
+        self.snapshot, self.key = rows["snapshot"].copy(), rows["key"].copy()
+        self.is_teacher, self.weight = self.key < 0, np.ones(len(rows), np.float32)
+
+
 class Unpacker:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
@@ -48,7 +61,7 @@ class Unpacker:
     def unpack(self, parts: Sequence[PackedRows]) -> Batch:
         records = [part.records for part in parts]
         rows = np.frombuffer(b"".join(records), self._layout.row_dtype)
-        batch, obs, next_obs = self.without_frames(rows)
+        batch, obs, next_obs = self.without_frames(Columns(self._layout, rows), slice(None))
         if self._layout.framed:
             start = 0
             for part, packed in zip(parts, records, strict=True):
@@ -57,27 +70,26 @@ class Unpacker:
                 start = span.stop
         return batch
 
-    def without_frames(self, rows: Array) -> tuple[Batch, list[Array], list[Array]]:
+    def without_frames(self, columns: Columns, span: slice) -> tuple[Batch, list[Array], list[Array]]:
         """A batch, and its leaves of obs and of next_obs, of which those with frames are still to be filled."""
-        layout = self._layout
-        obs, next_obs = (
-            [
-                self._pools[i].empty((len(rows), *leaf.shape), leaf.dtype) if leaf.depth else rows[f"{side}{i}"].copy()
-                for i, leaf in enumerate(layout.obs)
-            ]
-            for side in ("obs", "next_obs")
-        )
-        key = rows["key"].copy()
+        layout, key = self._layout, columns.key[span]
+        obs: list[Array] = []
+        next_obs: list[Array] = []
+        for i, leaf in enumerate(layout.obs):
+            for leaves, inline in ((obs, columns.obs), (next_obs, columns.next_obs)):
+                leaves.append(
+                    self._pools[i].empty((len(key), *leaf.shape), leaf.dtype) if leaf.depth else inline[i][span]
+                )
         batch = Batch(
             obs=nest(layout.obs, obs),
-            action=nest(layout.action, [rows[f"action{i}"].copy() for i in range(len(layout.action))]),
-            reward=rows["reward"].copy(),
+            action=nest(layout.action, [leaf[span] for leaf in columns.action]),
+            reward=columns.reward[span],
             next_obs=nest(layout.obs, next_obs),
-            discount=rows["discount"].copy(),
-            is_teacher=key < 0,
-            snapshot=rows["snapshot"].copy(),
+            discount=columns.discount[span],
+            is_teacher=columns.is_teacher[span],
+            snapshot=columns.snapshot[span],
             key=key,
-            weight=np.ones(len(rows), np.float32),
+            weight=columns.weight[span],
         )
         return batch, obs, next_obs
 

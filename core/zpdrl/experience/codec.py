@@ -1,7 +1,7 @@
 """Frame compression: zstd, with a dictionary that is retrained as the policy changes what the screen shows."""
 
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import zstandard
@@ -10,10 +10,12 @@ from zpdrl.errors import DataLossError
 from zpdrl.experience.leaf import Array
 
 _LEVEL = 3
+# This level leaves out Huffman coding, and decodes a fifth faster. It is used where it costs little space.
+_FAST_LEVEL, _FAST_GROWTH = -1, 1.2
 _DICTIONARY_BYTES = 64 << 10
 _FIRST_TRAINING = 256
 _LONGEST_DICTIONARY_LIFE = 32_768
-_SAMPLES = 512
+_SAMPLES, _TRIAL_SAMPLES = 512, 64
 _SAMPLE_BYTES = 4 << 20
 
 
@@ -25,7 +27,7 @@ def checksums(frames: Iterable[bytes | memoryview]) -> Array:
 class FrameCompressor:
     def __init__(self, frame_size: int) -> None:
         self._frame_size = frame_size
-        self._compress = zstandard.ZstdCompressor(level=_LEVEL).compress
+        self._compress: Callable[[bytes], bytes] = zstandard.ZstdCompressor(level=_LEVEL).compress
         self._wanted_samples = min(_SAMPLES, _SAMPLE_BYTES // frame_size)
         self._start_life(_FIRST_TRAINING)
 
@@ -59,12 +61,19 @@ class FrameCompressor:
             )
         except zstandard.ZstdError:  # Too few samples, as with very large frames.
             return b""
-        parameters = zstandard.ZstdCompressionParameters.from_level(
-            _LEVEL, source_size=self._frame_size, dict_size=len(dictionary), write_dict_id=False
-        )
-        dictionary.precompute_compress(compression_params=parameters)
-        self._compress = zstandard.ZstdCompressor(dict_data=dictionary, compression_params=parameters).compress
+        small, fast = (self._compressor(dictionary.as_bytes(), level) for level in (_LEVEL, _FAST_LEVEL))
+        trial = [bytes(sample) for sample in samples[:: len(samples) // _TRIAL_SAMPLES + 1]]
+        small_size, fast_size = (sum(map(len, map(compress, trial))) for compress in (small, fast))
+        self._compress = fast if fast_size <= _FAST_GROWTH * small_size else small
         return dictionary.as_bytes()
+
+    def _compressor(self, dictionary: bytes, level: int) -> Callable[[bytes], bytes]:
+        parameters = zstandard.ZstdCompressionParameters.from_level(
+            level, source_size=self._frame_size, dict_size=len(dictionary), write_dict_id=False
+        )
+        prepared = zstandard.ZstdCompressionDict(dictionary)
+        prepared.precompute_compress(compression_params=parameters)
+        return zstandard.ZstdCompressor(dict_data=prepared, compression_params=parameters).compress
 
 
 class FrameDecompressor:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from zpdrl.experience.batch import Batch, Unpacker
+from zpdrl.experience.batch import Batch, Columns, Unpacker
 from zpdrl.experience.leaf import Array
 from zpdrl.experience.rows import read_frames, run_starts
 from zpdrl.experience.sampling import Draw, dictionaries
@@ -67,6 +67,7 @@ class Gathered:
 
     def __init__(self, draw: Draw, decoded: DecodedFrames | None, unpacker: Unpacker) -> None:
         self._draw, self._unpacker, self._taken = draw, unpacker, 0
+        self._columns = Columns(draw.layout, draw.rows)
         self._places = decoded.places(draw, unpacker) if decoded else draw.frame_ids
         self._frames = decoded.frames if decoded else np.empty(0)
 
@@ -76,7 +77,7 @@ class Gathered:
     def take(self) -> tuple[Batch, Cursor]:
         layout, size = self._draw.layout, self._draw.batch_size
         span = slice(self._taken * size, (self._taken + 1) * size)
-        batch, obs, next_obs = self._unpacker.without_frames(self._draw.rows[span])
+        batch, obs, next_obs = self._unpacker.without_frames(self._columns, span)
         for i in layout.framed:
             layout.obs[i].stack(self._frames, self._places[span, 0], obs[i])
             layout.obs[i].stack(self._frames, self._places[span, 1], next_obs[i])

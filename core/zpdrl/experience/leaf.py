@@ -20,6 +20,7 @@ MAX_LEAF_BYTES = 4 << 20
 _INLINE_BYTES = 256
 _MIN_STACKED_FRAME_BYTES = 1024
 _MAX_DEPTH = 16
+_FEW_VALUES = 16  # Up to here, Python compares faster than NumPy.
 
 
 class Leaf:
@@ -98,6 +99,8 @@ class Leaf:
             return True
         if array.ndim == 0:
             return bool(self.low <= array.item() <= self.high)
+        if array.size <= _FEW_VALUES and type(self.low) is type(self.high) is float:
+            return all(self.low <= value <= self.high for value in array.ravel().tolist())
         return bool(((array >= self.low) & (array <= self.high)).all())
 
     def check_action(self, array: Array) -> None:

@@ -9,7 +9,7 @@ from zpdrl.experience.sampling import StudentRows, TeacherRows
 from zpdrl.v1.resources_pb2 import Selection
 
 # Wide, because each level costs several NumPy calls.
-_FANOUT = 32
+_FANOUT, _WIDEST_TOP = 16, 4096
 _SMALLEST_PRIORITY = 1e-6
 # New priorities wait, so that batches can be drawn ahead, until they are this many or move this part of a side's sum.
 _MOST_WAITING = 1024
@@ -19,39 +19,43 @@ _MOST_MOVED = 0.02
 class SumTree:
     def __init__(self, size: int) -> None:
         self._levels: list[Array] = []
-        while not self._levels or size > 1:
+        while not self._levels or size > _WIDEST_TOP:
             size = size // _FANOUT + 1
             self._levels.append(np.zeros((size, _FANOUT)))
         self.leaves = self._levels[0].reshape(-1)
-
-    @property
-    def total(self) -> float:
-        return float(self._levels[-1].sum())
+        # The sum of each node of the highest level, and the sum before each.
+        self._top, self._before = np.zeros(size), np.zeros(size + 1)
+        self.total = 0.0
 
     def set(self, ids: Array, values: Array | float) -> None:
         self.leaves[ids] = values
         ids = np.sort(ids)
-        for lower, upper in zip(self._levels, self._levels[1:], strict=False):
+        for lower, upper in zip(self._levels, [*self._levels[1:], self._top], strict=True):
             ids = ids // _FANOUT
-            ids = ids[np.diff(ids, prepend=-1) > 0]
-            upper.reshape(-1)[ids] = lower[ids].sum(axis=1)
+            ids = np.append(ids[:1], ids[1:][ids[1:] != ids[:-1]])
+            upper.reshape(-1)[ids] = np.einsum("ij->i", lower.take(ids, axis=0))  # 3 times as fast as sum()
+        self.total = float(self._top.cumsum(out=self._before[1:])[-1])
 
     def sum_before(self, ids: Array) -> Array:
         total = np.zeros(len(ids))
         for level in self._levels:
             ids, places = np.divmod(ids, _FANOUT)
             total += (level[ids] * (np.arange(_FANOUT) < places[:, None])).sum(axis=1)
-        return total
+        return total + self._before[ids]
 
     def find(self, masses: Array) -> Array:
         """The leaf at which the running sum passes each mass. Never one whose value is 0."""
-        ids, each = np.zeros(len(masses), np.int64), np.arange(len(masses))
+        masses = np.minimum(masses, np.nextafter(self.total, 0))
+        ids, each = self._before.searchsorted(masses, side="right") - 1, np.arange(len(masses))
+        masses = masses - self._before[ids]
         for level in reversed(self._levels):
-            values = level[ids]
-            sums = values.cumsum(axis=1)
-            masses = np.clip(masses, 0, np.nextafter(sums[:, -1], 0))
-            places = (sums <= masses[:, None]).sum(axis=1)
-            masses = masses - (sums[each, places] - values[each, places])
+            sums = np.zeros((_FANOUT + 1, len(ids)))
+            # With a node's children down the columns, every step runs over all the masses at once.
+            for child, values in enumerate(level.take(ids, axis=0).T):
+                np.add(sums[child], values, out=sums[child + 1])
+            masses = np.minimum(masses, np.nextafter(sums[-1], 0))
+            places = (sums[1:] <= masses).sum(axis=0)
+            masses = masses - sums[places, each]
             ids = ids * _FANOUT + places
         return ids
 

@@ -17,7 +17,7 @@ from zpdrl.v1.teaching_pb2 import BatchPart, Cursor, SampleBatchesResponse
 
 MAX_BATCH_ROWS = 65_536
 _MAX_BATCH_BYTES = 512 << 20
-_BLOCK_ROWS = 1024
+_BLOCK_ROWS = 4096
 _BLOCK_BYTES = 32 << 20
 
 

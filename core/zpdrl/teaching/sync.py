@@ -25,6 +25,10 @@ class SyncRule:
             )
         return cls(name, int(period))
 
+    @property
+    def is_fixed(self) -> bool:
+        return self.name == "fixed"
+
     def __str__(self) -> str:
         return f"{self.name}:{self.period}"
 
@@ -47,7 +51,7 @@ class Check:
 
 def decide(rule: SyncRule, old: float | None, new: float, holds: int, max_holds: int) -> tuple[bool, str]:
     """Whether to sync at a check, and why, given the weighted mean rewards of the old and the new half."""
-    if rule.name == "fixed":
+    if rule.is_fixed:
         return True, "The rule syncs at every check."
     if old is None:
         return rule.name == "adaptive", "The reward queue is not full yet."

@@ -52,11 +52,13 @@ class Agent:
 
     def act(self, obs: Any, lanes: int, epsilon: float, rng: np.random.Generator) -> NDArray[np.int64]:
         """One epsilon-greedy action per lane."""
-        explore, choice = rng.random((2, lanes))
-        actions: NDArray[np.int64] = (choice * self._actions).astype(np.int64)
-        if (greedy := explore >= epsilon).any():
-            np.copyto(actions, self._choose(self._parts(obs)).cpu().numpy(), where=greedy)
-        return actions + self._first_action
+        # Lists, as NumPy's cost for each call is most of a small network's action.
+        explore, choice = rng.random((2, lanes)).tolist()
+        best = self._choose(self._parts(obs)).tolist() if max(explore) >= epsilon else choice
+        lanes_draws = zip(explore, choice, best, strict=True)
+        return np.array(
+            [self._first_action + (b if e >= epsilon else int(c * self._actions)) for e, c, b in lanes_draws]
+        )
 
     def _greedy(self, parts: list[Tensor]) -> Tensor:
         with torch.no_grad():
@@ -67,8 +69,7 @@ class Agent:
         self._settle()
         with self._updates.running():
             for batch in batches:
-                action = batch.action.astype(np.int64) - self._first_action
-                columns = [action, batch.reward, batch.discount, batch.weight, batch.is_teacher]
+                columns = [batch.action, batch.reward, batch.discount, batch.weight, batch.is_teacher]
                 self._errors = self._descend([*columns, *self._parts(batch.obs), *self._parts(batch.next_obs)])
         self._losses += len(batches)
 
@@ -76,6 +77,7 @@ class Agent:
         """One step of descent, on any device, captured or not. Returns the size of each row's error."""
         settings, online = self.settings, self.online
         action, reward, discount, weight, is_teacher, *parts = tensors
+        action = action.long() - self._first_action if self._first_action else action.long()
         obs, next_obs = online.inputs(parts[: len(parts) // 2]), online.inputs(parts[len(parts) // 2 :])
         with torch.no_grad():
             target = self.target(next_obs)

@@ -96,6 +96,7 @@ class Picture(nn.Module):
         self.size = channels * math.prod(sides)
 
     def input(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        x = x.view(torch.uint8) if x.dtype == torch.bool else x  # bytes convert with a vectorised kernel
         return channels_last(x.permute(self.order).reshape(-1, *self.shape)).to(dtype)
 
     def forward(self, x: Tensor) -> Tensor:

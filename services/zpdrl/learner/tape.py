@@ -3,9 +3,9 @@
 A small network spends most of an update in Python, autograd and the allocator, and a replay has none of them.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,8 +15,20 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 # Their Python bindings take the operator's own arguments, and cost a third of a call through torch.ops.
 _BOUND = frozenset({
-    "add", "addcmul", "addmm", "argmax", "cat", "clamp", "div", "dot", "gather", "mm", "mul", "sqrt", "sub", "sum",
+    "add", "addcmul", "addmm", "argmax", "cat", "clamp", "div", "dot", "gather", "max", "mm", "mul", "neg", "scatter",
+    "scatter_add", "sqrt", "sub", "sum",
 })  # fmt: skip
+
+
+# These read only their input's shape and type.
+_FILLS = frozenset({"full_like", "new_zeros", "ones_like", "zeros_like"})
+
+
+class _Step(NamedTuple):
+    op: OpOverload
+    call: Callable[[], object]
+    reads: set[int]
+    writes: set[int]
 
 
 class Tape(TorchDispatchMode):
@@ -24,11 +36,24 @@ class Tape(TorchDispatchMode):
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call, unused-ignore]
+        self._steps: list[_Step] = []
         self._calls: list[Callable[[], object]] = []
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # or the first recording would import the compiler, which takes a second
+
+    def __exit__(self, *error: Any) -> None:
+        """Keeps the calls whose results can change. The others' are still in their memory."""
+        super().__exit__(*error)  # type: ignore[no-untyped-call, unused-ignore]
+        overwritten = {memory for step in self._steps if step.op._schema.is_mutable for memory in step.writes}
+        constant: set[int] = set()
+        for op, call, reads, writes in self._steps:
+            fixed = op.overloadpacket.__name__ in _FILLS or reads <= constant
+            if fixed and not writes & overwritten and torch.Tag.nondeterministic_seeded not in op.tags:
+                constant |= writes
+            else:
+                self._calls.append(call)
 
     def replay(self) -> None:
         with torch.inference_mode():
@@ -43,16 +68,17 @@ class Tape(TorchDispatchMode):
         result = op(*args, **(kwargs or {}))
         # Aliases, which keep their present shapes and no autograd graph.
         args, kwargs, kept = tree_map_only(Tensor, Tensor.detach, (args, dict(kwargs or {}), result))
+        reads, writes = _memory((args, kwargs)), _memory(kept)
         if op._schema.is_mutable:
             if torch.Tag.inplace_view not in op.tags:
-                self._calls.append(_in_place(op, args, kwargs))
-        elif not set(_memory(kept)) <= set(_memory((args, kwargs))):  # a view stays one, and needs no replay
-            self._calls.append(_into(op, args, kwargs, kept))
+                self._steps.append(_Step(op, _in_place(op, args, kwargs), reads, writes or reads))
+        elif not writes <= reads:  # a view stays one, and needs no replay
+            self._steps.append(_Step(op, _into(op, args, kwargs, kept), reads, writes))
         return result
 
 
-def _memory(values: object) -> Iterator[int]:
-    return (leaf.untyped_storage().data_ptr() for leaf in tree_leaves(values) if isinstance(leaf, Tensor))
+def _memory(values: object) -> set[int]:
+    return {leaf.untyped_storage().data_ptr() for leaf in tree_leaves(values) if isinstance(leaf, Tensor)}
 
 
 def _in_place(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Callable[[], object]:
