@@ -105,6 +105,8 @@ def test_should_sync_is_true_from_the_decision_until_it_is_read(registry):
         lesson.report(0)
         lesson.report(0)
         assert [lesson.should_sync(), lesson.should_sync()] == [True, False]
+        lesson.pause()
+        assert not lesson.should_sync()
         assert [(event.step, event.kind) for event in lesson.history()] == [(3, "sync")]
 
 

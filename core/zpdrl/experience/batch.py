@@ -39,9 +39,8 @@ class Columns:
     """Rows' fields, each copied out as one array. A leaf with frames has none."""
 
     def __init__(self, layout: Layout, rows: Array) -> None:
-        self.obs, self.next_obs = (
-            {i: rows[f"{side}{i}"].copy() for i in layout.inline} for side in ("obs", "next_obs")
-        )
+        self.obs = {i: rows[f"obs{i}"].copy() for i in layout.inline}
+        self.next_obs = {i: rows[f"next_obs{i}"].copy() for i in layout.inline}
         self.action = [rows[f"action{i}"].copy() for i in range(len(layout.action))]
         self.reward, self.discount = rows["reward"].copy(), rows["discount"].copy()
         self.snapshot, self.key = rows["snapshot"].copy(), rows["key"].copy()
@@ -76,10 +75,9 @@ class Unpacker:
         obs: list[Array] = []
         next_obs: list[Array] = []
         for i, leaf in enumerate(layout.obs):
-            for leaves, inline in ((obs, columns.obs), (next_obs, columns.next_obs)):
-                leaves.append(
-                    self._pools[i].empty((len(key), *leaf.shape), leaf.dtype) if leaf.depth else inline[i][span]
-                )
+            shape = (len(key), *leaf.shape)
+            obs.append(self._pools[i].empty(shape, leaf.dtype) if leaf.depth else columns.obs[i][span])
+            next_obs.append(self._pools[i].empty(shape, leaf.dtype) if leaf.depth else columns.next_obs[i][span])
         batch = Batch(
             obs=nest(layout.obs, obs),
             action=nest(layout.action, [leaf[span] for leaf in columns.action]),

@@ -137,7 +137,8 @@ class Priorities:
 
     def student_odds(self, steps: Array) -> Array:
         """How much likelier each row would be without priorities, times a constant."""
-        return 1 / self.student.leaves[steps % self.capacity]
+        odds: Array = 1 / self.student.leaves[steps % self.capacity]
+        return odds
 
 
 class PrioritizedStudentRows(StudentRows):

@@ -52,31 +52,31 @@ class Agent:
 
     def act(self, obs: Any, lanes: int, epsilon: float, rng: np.random.Generator) -> NDArray[np.int64]:
         """One epsilon-greedy action per lane."""
-        # Lists, as NumPy's cost for each call is most of a small network's action.
-        explore, choice = rng.random((2, lanes)).tolist()
-        best = self._choose(self._parts(obs)).tolist() if max(explore) >= epsilon else choice
-        lanes_draws = zip(explore, choice, best, strict=True)
-        return np.array(
-            [self._first_action + (b if e >= epsilon else int(c * self._actions)) for e, c, b in lanes_draws]
-        )
+        # In lists, because NumPy's cost for each call is a large part of a small network's action.
+        explore, choices = rng.random((2, lanes)).tolist()
+        actions = self._choose(self._parts(obs)).tolist() if max(explore) >= epsilon else [0] * lanes
+        for lane in range(lanes):
+            actions[lane] = int(choices[lane] * self._actions) if explore[lane] < epsilon else actions[lane]
+        return np.array([self._first_action + action for action in actions])
 
     def _greedy(self, parts: list[Tensor]) -> Tensor:
         with torch.no_grad():
             return self.actor.q_values(self.actor(self.actor.inputs(parts))).argmax(1)
 
-    def learn(self, batches: Sequence["Batch"]) -> None:
-        """Start one update per batch. Whatever reads their outcome waits for them."""
+    def learn(self, batches: Sequence["Batch"], imitation: float = 1.0) -> None:
+        """Start one update per batch, with that part of the margin loss. Whatever reads their outcome waits for them."""
         self._settle()
         with self._updates.running():
             for batch in batches:
-                columns = [batch.action, batch.reward, batch.discount, batch.weight, batch.is_teacher]
+                imitated = batch.is_teacher * np.float32(imitation * self.settings.margin_weight)
+                columns = [batch.action, batch.reward, batch.discount, batch.weight, imitated]
                 self._errors = self._descend([*columns, *self._parts(batch.obs), *self._parts(batch.next_obs)])
         self._losses += len(batches)
 
     def _update(self, tensors: list[Tensor]) -> Tensor:
         """One step of descent, on any device, captured or not. Returns the size of each row's error."""
         settings, online = self.settings, self.online
-        action, reward, discount, weight, is_teacher, *parts = tensors
+        action, reward, discount, weight, imitated, *parts = tensors
         action = action.long() - self._first_action if self._first_action else action.long()
         obs, next_obs = online.inputs(parts[: len(parts) // 2]), online.inputs(parts[len(parts) // 2 :])
         with torch.no_grad():
@@ -92,8 +92,7 @@ class Agent:
         if settings.prioritized:
             rows = rows * weight
         if settings.teacher and settings.margin_weight:
-            margin = losses.large_margin(online.q_values(output), action, is_teacher, settings.margin)
-            rows = rows.add(margin, alpha=settings.margin_weight)
+            rows = rows + losses.large_margin(online.q_values(output), action, imitated, settings.margin)
 
         loss = rows.mean()
         self.optimizer.step(torch.autograd.grad(loss, self.optimizer.parameters))

@@ -36,6 +36,7 @@ class Settings:
     score_window: int = 100
     margin: float = 0.8
     margin_weight: float = 1.0
+    margin_decay: str = "1"
     l2: float = 0.0
     pretrain: int = 0
 
@@ -194,6 +195,7 @@ def _check_together(settings: Settings) -> None:
     SyncRule.parse(settings.sync)
     load_strategy(settings.strategy)
     Schedule.parse("epsilon", settings.epsilon, settings.steps)
+    Schedule.parse("margin_decay", settings.margin_decay, settings.steps)
     Schedule.parse("priority_beta", settings.priority_beta, settings.steps)
     if settings.v_min >= settings.v_max:
         raise InvalidArgumentError(f"v_min ({settings.v_min}) must be below v_max ({settings.v_max}).")

@@ -64,6 +64,7 @@ class _Training:
         self.at, saved = (Position(), {}) if fresh else load_checkpoint(attempt.folder / CHECKPOINT)
         self.epsilon = Schedule.parse("epsilon", settings.epsilon, settings.steps)
         self.beta = Schedule.parse("priority_beta", settings.priority_beta, settings.steps)
+        self.imitation = Schedule.parse("margin_decay", settings.margin_decay, settings.steps)
         self.pretraining = settings.pretrain if settings.teacher else 0
         self.env = resources.enter_context(closing(make_lanes(settings, settings.lanes)))
         self.agent = Agent(settings, self.env.single_observation_space, self.env.single_action_space)
@@ -183,7 +184,7 @@ class _Training:
         # A prioritized batch hands its errors back before the next is drawn.
         count = 1 if self.settings.prioritized else min(most, _MOST_BATCHES_AT_ONCE)
         batches = [lesson.sample(self.settings.batch_size, self.beta(self.at.step)) for _ in range(count)]
-        self.agent.learn(batches)
+        self.agent.learn(batches, self.imitation(self.at.step))
         self.at.updates += count
         if self.settings.prioritized:
             self._require_finite(np.isfinite(priorities := self.agent.errors()).all())
