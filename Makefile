@@ -10,7 +10,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[learner,minatar,sb3,torchrl,minari,dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[learner,minatar,box2d,sb3,torchrl,minari,dev]'
 	touch $@
 
 .venv-protos/installed: proto/requirements.txt

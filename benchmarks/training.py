@@ -31,7 +31,7 @@ from zpdrl.learner.training import train
 
 TASKS = {"Pong": "PongNoFrameskip-v4", "CartPole": "CartPole-v1", "MinAtar": "MinAtar/Breakout-v1"}
 # What Stable-Baselines3's DQN is. The rest are zpdrl's defaults for each kind of environment.
-DQN = {"agent": "dqn", "loss": "huber", "n_step": 1, "layer_norm": False, "epsilon": 0.05, "pretrain": 0, "l2": 0}
+DQN = {"agent": "dqn", "loss": "huber", "epsilon": 0.05, "recipe": "paper"}
 RUN = {"steps": 10**8, "warmup": 4000, "capacity": 20_000, "log_every": 80, "anneal_steps": 10**12}
 
 
@@ -83,7 +83,7 @@ def compare(task: str, address: str, folder: Path, options: argparse.Namespace) 
     shared = DQN | RUN | {"env": TASKS[task], "device": options.device}
     with connect(address) as registry:
         train(resolve(shared | {"steps": RUN["warmup"], "record": task}), registry, folder / task)
-    ours: dict[str, dict[str, Any]] = {"zpdrl": {}, "zpdrl, taught": {"teacher": task, "strategy": "zone"}}
+    ours: dict[str, dict[str, Any]] = {"zpdrl": {}, "zpdrl, taught": {"teacher": task}}
     if task != "CartPole":
         ours["zpdrl, fp32"] = {"precision": "fp32"}
     if options.device != "cpu":

@@ -34,16 +34,16 @@ def test_with_none_above_the_best_teaches(strategy):
 
 
 def test_zone_weights_snapshots_by_their_lead():
-    choice = select([0.0, 4.0, 1.0, 2.0], 1.0, "zone")
-    assert (choice.indices, choice.weights) == ((1, 3), (0.75, 0.25))
+    choice = select([0.0, 12.0, 8.0, 10.0], 1.0, "zone")
+    assert (choice.indices, choice.weights) == ((1, 3), (11 / 20, 9 / 20))
 
 
 def test_zone_passes_over_snapshots_with_nothing_to_show():
     assert select([0, 0, 0.01, 0.02, 0.9], 0.0, "zone").indices == (4,)
 
 
-def test_zone_is_the_nearest_ten_on_a_long_ladder():
-    assert select([float(i) for i in range(23)], 0.0, "zone").indices == tuple(range(3, 13))
+def test_zone_is_the_highest_ten_on_a_long_plateau_and_the_later_on_a_tie():
+    assert select([0.0, 9.5, *[9.0] * 12, 8.0], 0.0, "zone").indices == (1, *range(5, 14))
 
 
 scores = st.floats(-1e6, 1e6)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from zpdrl.errors import InvalidArgumentError, did_you_mean
 
-ZONE_MIN_GAIN = 0.1
+ZONE_MIN_GAIN = 0.7
 ZONE_WIDTH = 10
 
 
@@ -54,13 +54,14 @@ def closest(scores: Sequence[float], reward: float) -> int:
 
 
 def zone(scores: Sequence[float], reward: float) -> dict[int, float]:
-    """The nearest snapshots that have something to show, each weighted by its lead over the student.
+    """The snapshots that have the most to show, each weighted by its lead over the student.
 
-    A snapshot has something to show if its lead is at least a tenth of the best one's.
+    A student that imitates gets no further than its teachers, so the band is narrow: leads of at least 70% of the best
+    one's. It is a band, because several snapshots show more states than one, and one score may be luck.
     """
     leads = {i: score - reward for i, score in enumerate(scores)}
     least = ZONE_MIN_GAIN * max(leads.values())
-    band = sorted((i for i, lead in leads.items() if lead > 0 and lead >= least), key=lambda i: (leads[i], -i))
+    band = sorted((i for i, lead in leads.items() if lead > 0 and lead >= least), key=lambda i: (-leads[i], -i))
     return {i: leads[i] for i in sorted(band[:ZONE_WIDTH])}
 
 

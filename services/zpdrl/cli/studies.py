@@ -19,7 +19,7 @@ Count = int | None
 
 def study(
     file: Annotated[
-        str, typer.Argument(help="A TOML file, or a shipped study: zpd, adaptive-sync, zpd-small, adaptive-sync-small.")
+        str, typer.Argument(help="A TOML file, or a shipped study such as teaching, sync, zpd or zpd-small.")
     ],
     out: Annotated[Path | None, typer.Option(help="The study's folder; by default studies-out/NAME.")] = None,
     jobs: Annotated[Count, typer.Option(min=1, help="Cells to run at once; by default one for each core.")] = None,

@@ -64,7 +64,7 @@ class Agent:
             return self.actor.q_values(self.actor(self.actor.inputs(parts))).argmax(1)
 
     def learn(self, batches: Sequence["Batch"], imitation: float = 1.0) -> None:
-        """Start one update per batch, with that part of the margin loss. Whatever reads their outcome waits for them."""
+        """Start one update per batch, with that part of the margin loss. Whatever reads the outcome waits for it."""
         self._settle()
         with self._updates.running():
             for batch in batches:

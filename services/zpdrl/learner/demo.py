@@ -1,4 +1,4 @@
-"""A teacher, then a taught and an untaught student that differ in nothing else."""
+"""A teacher, then a taught and an untaught student with the same number of updates a step."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -9,7 +9,6 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from zpdrl.client import Registry
-from zpdrl.learner.presets import STUDENT_L2
 from zpdrl.learner.runs import Row, Run, first_to_reach, moving_average, teacher_level
 from zpdrl.learner.settings import Settings, resolve
 from zpdrl.learner.training import train
@@ -19,7 +18,9 @@ Watcher = Callable[[str, Settings], AbstractContextManager[Callable[[Row], None]
 ENV = "Acrobot-v1"
 TEACHER = {"env": ENV, "steps": 30_000}
 WINDOW = 10
-STUDENT = {"env": ENV, "steps": 15_000, "warmup": 200, "l2": STUDENT_L2, "score_window": WINDOW}
+STUDENT = {"env": ENV, "steps": 10_000, "score_window": WINDOW}
+# The fastest settings that were found for Acrobot without a teacher. The taught student has the defaults.
+UNTAUGHT = {"n_step": 3, "warmup": 200, "epsilon": "0:1,500:0.05"}
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def run_demo(registry: Registry, folder: Path, seed: int, watch: Watcher) -> Dem
     # With the teacher's seed, a student would start from its weights and meet its very episodes.
     teacher = run("teacher", TEACHER | {"seed": 2 * seed, "record": name})
     student = STUDENT | {"seed": 2 * seed + 1}
-    students = {"taught": run("taught", student | {"teacher": name}), "untaught": run("untaught", student)}
+    students = {"taught": run("taught", student | {"teacher": name}), "untaught": run("untaught", student | UNTAUGHT)}
     demo = Demo(teacher, students, folder / "demo.png")
     _draw(demo).savefig(demo.plot, dpi=130)
     return demo
@@ -62,7 +63,7 @@ def _draw(demo: Demo) -> Figure:
     figure = Figure(figsize=(10, 3.8), layout="constrained")
     ladder, race = figure.subplots(1, 2, sharey=True, width_ratios=(2, 3))
     ladder.set(title=f"The teacher's snapshots on {ENV}", xlabel="Teacher's steps (thousands)", ylabel="Score")
-    race.set(title="Two students with the same settings and updates", xlabel="Student's steps (thousands)")
+    race.set(title="Two students, each with an update every 2 steps", xlabel="Student's steps (thousands)")
     for axes in (ladder, race):
         axes.axhline(demo.level, color="0.4", linestyle="--", linewidth=1)
         axes.spines[["top", "right"]].set_visible(False)

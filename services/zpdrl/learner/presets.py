@@ -29,6 +29,24 @@ FAMILIES: dict[str, Layer] = {
     "atari": _PIXELS | {"v_min": -10.0, "v_max": 10.0, "max_episode_steps": 27_000},
 }
 
+# What a student changes in those, unless its recipe is the paper's. docs/results.md has the evidence.
+_TAUGHT: Layer = {
+    "warmup": 0,
+    "epsilon": "0.01",
+    "n_step": 3,
+    "layer_norm": True,
+    "margin_weight": 10.0,
+    # Held high, imitation keeps a student at a weak teacher's level. Cut to 0, the student's score wavers.
+    "margin_decay": "0:1,20%:0.1,40%:0.01",
+    "score_window": 20,
+}
+TAUGHT: dict[str, Layer] = {
+    "vector": _TAUGHT | {"pretrain": 1_000},
+    "grid": _TAUGHT | {"pretrain": 4_000},
+    "pixels": _TAUGHT | {"pretrain": 10_000},
+    "atari": _TAUGHT | {"pretrain": 10_000},
+}
+
 _DQN: Layer = {"double": False, "dueling": False, "noisy": False, "n_step": 1, "atoms": 1, "prioritized": False}
 AGENTS: dict[str, Layer] = {
     "dqn": _DQN,
@@ -44,7 +62,7 @@ AGENTS: dict[str, Layer] = {
 }
 
 # Both papers ran one environment in single precision.
-_PAPER: Layer = {"lanes": 1, "precision": "fp32", "batch_size": 32, "gamma": 0.99, "update_every": 4}
+_PAPER: Layer = {"recipe": "paper", "lanes": 1, "precision": "fp32", "batch_size": 32, "gamma": 0.99, "update_every": 4}
 
 _ZPD_TEACHER: Layer = _PAPER | {
     "agent": "ddqn",

@@ -27,6 +27,7 @@ class Settings:
 
     # Being taught
     teacher: str | None = None
+    recipe: Literal["tuned", "paper"] = "tuned"
     strategy: str = "zone"
     share: float = 0.5
     share_floor: float = 0.0
@@ -127,7 +128,7 @@ _SIGNED = {"v_min", "v_max"}
 
 
 def resolve(overrides: Mapping[str, object]) -> Settings:
-    """Checked settings. Later layers win: the environment's defaults, the agent, the preset, the overrides.
+    """Checked settings. Later layers win: the environment's defaults, agent, recipe, preset and overrides.
 
     A value may be text, as typed on a command line, and a key may use dashes.
     """
@@ -141,12 +142,15 @@ def resolve(overrides: Mapping[str, object]) -> Settings:
         preset |= presets.AGENTS[agent]
 
     values = {"sticky_actions": env.sticky_actions, "l2": presets.STUDENT_L2 if given.get("teacher") else 0.0}
-    layered: dict[str, Any] = values | presets.FAMILIES[env.family] | presets.AGENTS[agent] | preset
+    tuned = given.get("teacher") and (preset | given).get("recipe", Settings.recipe) == "tuned"
+    recipe = presets.TAUGHT[env.family] if tuned else {}
+    layered: dict[str, Any] = values | presets.FAMILIES[env.family] | presets.AGENTS[agent] | recipe | preset
     if (layered | given)["noisy"] and "epsilon" not in preset:
         layered["epsilon"] = "0"  # the noisy layers explore
     steps = given.get("steps", layered.get("steps", Settings.steps))
     layered |= {
         "warmup": min(layered.get("warmup", Settings.warmup), steps // 4),
+        "pretrain": min(layered.get("pretrain", Settings.pretrain), steps // 4),
         "snapshot_every": window_for(steps),
         "log_every": min(Settings.log_every, math.ceil(steps / 100)),
     }

@@ -25,7 +25,7 @@ METHOD = (
 _PROBE_STEPS = {"vector": 2_000, "grid": 1_000, "pixels": 240, "atari": 240}
 _COSTLY = (
     *("lanes", "update_every", "batch_size", "hidden", "padded", "optimizer", "device", "precision", "threads"),
-    *("double", "dueling", "noisy", "atoms", "prioritized"),
+    *("double", "dueling", "noisy", "atoms", "prioritized", "layer_norm", "capture", "overlap"),
 )
 _LOG_BYTES = 700  # a progress row in the metrics, the log and the TensorBoard file
 _UNLIMITED_EPISODE = 1_000
@@ -106,7 +106,7 @@ def _cost(settings: Settings, rates: _Rates) -> Cost:
     # An evaluation game is taken to last half its limit.
     longest = min(episode_limit(settings) or _UNLIMITED_EPISODE, _UNLIMITED_EPISODE) if phases else 0
     played = phases * max(settings.eval_steps, settings.eval_episodes * longest // 2)
-    seconds = (settings.steps - warmup) * rates.seconds_a_step
+    seconds = (settings.steps - warmup + settings.pretrain * settings.update_every) * rates.seconds_a_step
     seconds += (warmup + played) * rates.seconds_a_step_without_updates
 
     kept = rates.checkpoint_bytes + settings.steps / settings.log_every * _LOG_BYTES

@@ -10,7 +10,7 @@ def shortened(layer: Layer, steps: int) -> Settings:
     """A run of `steps`. Whatever lasts over a quarter of it is cut to that, so that every part still happens."""
     full, quarter = resolve(layer), max(steps // 4, 1)
     sync = SyncRule.parse(full.sync)
-    cuts: Layer = {key: min(getattr(full, key), quarter) for key in ("warmup", "eval_every", "eval_steps")}
+    cuts: Layer = {key: min(getattr(full, key), quarter) for key in ("warmup", "pretrain", "eval_every", "eval_steps")}
     cuts["sync"] = str(SyncRule(sync.name, min(sync.period, quarter)))
     longest = max(quarter // full.lanes, 1)
     if not 0 < episode_limit(full) <= longest:

@@ -60,6 +60,7 @@ def _comparison(results: Results, arms: list[str], environments: list[str]) -> I
     yield from curves.learning_curves(results, arms, environments)
     yield rankings.steps_to_level(results, arms, environments)
     if len(results.plan.cells) > 1:  # a lone run has nothing to be ranked against
+        yield rankings.relative_cost(results, arms, environments)
         yield rankings.interquartile_means(results, arms, environments)
         yield rankings.wins(results, arms, environments)
 

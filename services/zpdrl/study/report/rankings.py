@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from zpdrl.learner.runs import Row
 from zpdrl.study.report.exhibits import STEPS, Exhibit, add_legend, count_axis, line_style, panels, wrapped
 from zpdrl.study.report.results import Results
-from zpdrl.study.report.statistics import Interval, interquartile_interval, mean_interval, winner
+from zpdrl.study.report.statistics import Interval, geometric_ratio, interquartile_interval, mean_interval, winner
 
 _CRITERIA = {"average": "Average score", "final": "Final score"}
 
@@ -81,6 +81,30 @@ def steps_to_level(results: Results, arms: Sequence[str], environments: Sequence
         "On the right is how many did."
     )
     return Exhibit(name, title, caption, rows, figure)
+
+
+def relative_cost(results: Results, arms: Sequence[str], environments: Sequence[str]) -> Exhibit:
+    name, title = "cost", "The cost of the teacher's level"
+    judged = [env for env in environments if env in results.levels and all(results.scores(env, arm) for arm in arms)]
+    if not judged:
+        return Exhibit(name, title, "No environment has both a level and a score for every arm.")
+    rows: list[dict[str, Any]] = []
+    for group in [[env] for env in judged] + [judged] * (len(judged) > 1):
+        costs = {arm: [cost_of_level(results, env, arm) for env in group] for arm in arms}
+        for arm in arms:
+            runs = [run for by_seed in costs[arm] for run in by_seed]
+            row = {"environment": group[0] if len(group) == 1 else "(all)", "arm": arm, "runs": len(runs)}
+            row |= {"missing": results.missing(group, arm), "reached": sum(run["reached"] for run in runs)}
+            for key, noun in (("step", "steps"), ("updates", "updates")):
+                own, first = ([[max(run[key], 1) for run in env] for env in costs[each]] for each in (arm, arms[0]))
+                row[noun] = geometric_ratio(own)
+                row[f"{noun}_ratio"] = geometric_ratio(own, first) if arm != arms[0] else None
+            rows.append(row)
+    caption = (
+        "Geometric means over seeds, and then over environments, with 95% intervals. Updates include pretraining. "
+        f"A run that never got there counts at its end. A ratio is to the first arm, {arms[0]}."
+    )
+    return Exhibit(name, title, caption, rows)
 
 
 def interquartile_means(results: Results, arms: Sequence[str], environments: Sequence[str]) -> Exhibit:

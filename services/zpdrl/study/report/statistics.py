@@ -43,6 +43,17 @@ def interquartile_interval(by_environment: Sequence[Sequence[float]]) -> Interva
     return _interval(interquartile_mean(np.concatenate(by_environment)), interquartile_mean(resampled), repeated)
 
 
+def geometric_ratio(ours: Sequence[Sequence[float]], theirs: Sequence[Sequence[float]] | None = None) -> Interval:
+    """The geometric mean over environments of that over their runs, divided by that of `theirs`."""
+    rng = np.random.default_rng(0)
+    value, resampled = 0.0, np.zeros(RESAMPLES)
+    for sign, by_environment in ((1, ours), (-1, theirs or [])):
+        for logs in map(np.log, by_environment):
+            value += sign * logs.mean() / len(by_environment)
+            resampled += sign * rng.choice(logs, (RESAMPLES, len(logs))).mean(1) / len(by_environment)
+    return _interval(np.exp(np.asarray(value)), np.exp(resampled), any(len(runs) > 1 for runs in ours))
+
+
 def winner(scores: Mapping[str, float]) -> str | None:
     """The arm with the highest score, or None for a tie."""
     best = [arm for arm, score in scores.items() if score == max(scores.values())]
