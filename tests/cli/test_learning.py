@@ -43,7 +43,7 @@ def test_a_teacher_is_recorded_evaluated_and_learnt_from(zpdrl):
         "scores": [LENGTH] * 3,
     }
     taught = zpdrl(*train_echo(), "--teacher", "echo", "--strategy", "ahead:2", "--out", "student")
-    assert "teacher #" in taught.stderr
+    assert "teacher #" in taught.stderr and "150 updates on the teacher's rows" in taught.stderr
     assert "scores 5.00 over 10 games" in zpdrl("eval", "student").stdout
     with pytest.raises(NotFoundError):
         zpdrl(*snapshot, "6")
@@ -88,7 +88,8 @@ def test_the_demo_prints_what_its_runs_measured_and_can_run_again(zpdrl, monkeyp
     for folder in (Path("runs/demo"), Path("runs/demo-2")):
         printed = zpdrl("demo").stdout
         teacher, taught, untaught = (read_run(folder / name) for name in ("teacher", "taught", "untaught"))
-        assert set(taught.settings.differences(untaught.settings)) == {"teacher"}
+        assert (bool(taught.settings.teacher), untaught.settings.teacher) == (True, None)
+        assert taught.settings.update_every == untaught.settings.update_every
         needed = first_to_reach(moving_average(taught.episodes, 10)[9:], teacher_level(teacher.ladder))
         assert f"the taught student needed {needed['step']} steps and {needed['updates']} updates" in printed
         assert (folder / "demo.png").read_bytes().startswith(b"\x89PNG")

@@ -191,6 +191,22 @@ def test_priorities_shift_rows_within_each_side_and_leave_the_share_exact(regist
     assert [weights[key] for key in (0, 1, 2, -82, -81)] == pytest.approx([1, 0.5, 0.25, 1, 19**-0.5])
 
 
+def test_a_large_priority_acts_at_once_and_a_small_one_within_1024_rows(registry):
+    env = Counting([99])
+    with registry.lesson(None, env, priority_exponent=1) as lesson:
+        Player(env).play(lesson, 200)
+        lesson.update_priorities([0], [1])
+        lesson.sample(4000)
+        lesson.update_priorities([5], [2])
+        waiting = lesson.sample(4000, beta=1)
+        assert 5 in waiting.key and set(waiting.weight) == {1}
+        lesson.update_priorities([0] * 1023, [1] * 1023)
+        settled = lesson.sample(4000, beta=1)
+        assert set(settled.weight[settled.key == 5]) == {0.5}
+        lesson.update_priorities([7], [200])
+        assert (lesson.sample(4000).key == 7).mean() == pytest.approx(0.5, abs=0.03)
+
+
 def test_a_priority_for_a_row_that_has_left_does_not_go_to_its_successor(registry):
     env = Counting([99])
     with registry.lesson(None, env, capacity=4) as lesson:
@@ -225,6 +241,7 @@ def test_a_users_function_selects_in_the_learner(registry, teacher_log, replay):
         ({"n_step": -1}, InvalidArgumentError, "n_step cannot be -1"),
         ({"replay": "remote"}, InvalidArgumentError, '"local" or "hosted"'),
         ({"memory_limit": 100}, ResourceExhaustedError, "Use hosted replay"),
+        ({"decoded_limit": -1}, InvalidArgumentError, "number of bytes"),
         ({"memory_limit": "4G"}, InvalidArgumentError, "number of bytes"),
         ({"preprocessing": "clipped"}, InvalidArgumentError, "Pass a dict"),
         ({"env": "CartPole-v1"}, InvalidArgumentError, "not an environment"),

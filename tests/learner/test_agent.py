@@ -53,6 +53,13 @@ def test_the_student_loss_weighs_td_errors_and_adds_the_margin_over_the_whole_ba
     assert learned(agent, batch)[0] == pytest.approx((0.5 * 4 + 4 + 0.1 * 1.8) / 2)
 
 
+def test_imitation_scales_the_margin_alone():
+    agent = constant_agent(online=[1.0, 2.0], target=[10.0, 4.0], teacher="t", margin_weight=10)
+    agent.learn([batch_of(ZEROS, ZEROS, [5, 5], reward=[1, 1], is_teacher=[True, False])], imitation=0.5)
+    assert agent.mean_loss() == pytest.approx((4 + 4 + 5 * 1.8) / 2)
+    assert agent.mean_loss() is None
+
+
 def test_distributional_targets_follow_the_action_with_the_best_mean():
     online = torch.tensor([[0.25, 0.25, 0.5], [0.6, 0.2, 0.2]]).log().tolist()
     agent = constant_agent(online, [[0, -99, -99], [-99, -99, 0]], atoms=3, v_min=-1, v_max=1)

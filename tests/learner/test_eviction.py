@@ -61,8 +61,10 @@ def assert_consistent(run, registry):
 
     position, saved = load_checkpoint(run.folder / CHECKPOINT)
     assert position.step == steps
-    assert position.updates == saved["optimizer"]["steps"] == run.end["updates"] == (steps - 100) // 8
-    assert position.recent_scores == [row["score"] for row in run.episodes][-100:]
+    assert (
+        position.updates == saved["optimizer"]["steps"] == run.end["updates"] == settings.pretrain + (steps - 100) // 8
+    )
+    assert position.recent_scores == [row["score"] for row in run.episodes][-settings.score_window :]
     assert not list(run.folder.glob(ATTEMPTS))
 
 
@@ -70,7 +72,7 @@ def assert_consistent(run, registry):
 @pytest.mark.parametrize("replay", ["local", "hosted"])
 def test_a_learner_that_is_killed_again_and_again_finishes_consistently(registry, address, tmp_path, replay):
     train(resolve(echo("dict", record="teacher", steps=200)), registry, tmp_path / "teacher")
-    settings, folder = settings_of(steps=600 * KILLS, teacher="teacher", replay=replay), tmp_path / "run"
+    settings, folder = settings_of(steps=600 * KILLS, teacher="teacher", replay=replay, pretrain=20), tmp_path / "run"
     rng, resumed_at = random.Random(replay), []
     moments = [
         *islice(cycle(["progress", "write", "start", "rename", "progress"]), KILLS - 1),

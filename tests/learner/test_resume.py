@@ -62,7 +62,7 @@ def test_a_killed_run_keeps_its_replay_and_doubles_or_splices_nothing(registry, 
     assert read_run(tmp_path / "run").progress[-1]["step"] == 800
 
     batches, learn = [], Agent.learn
-    monkeypatch.setattr(Agent, "learn", lambda agent, given: batches.extend(given) or learn(agent, given))
+    monkeypatch.setattr(Agent, "learn", lambda agent, given, *more: batches.extend(given) or learn(agent, given, *more))
     run = train(resolve(RUN | {"replay": replay}), registry, tmp_path / "run", resume=True)
 
     lanes = recorded(registry)
@@ -102,6 +102,28 @@ def test_a_signal_saves_the_very_step_and_resuming_restores_all_of_it(registry, 
     assert [row["step"] for row in run.evaluations] == [300, 600, 900]
     assert len(run.ladder) == 23
     assert all(registry.weights("echo", index).keys() == saved["online"].keys() for index in range(23))
+
+
+def test_pretraining_takes_teacher_rows_before_any_step_and_resumes_where_it_stopped(registry, tmp_path, monkeypatch):
+    train(resolve(echo(record="echo")), registry, tmp_path / "teacher")
+    settings = resolve(echo(teacher="echo", pretrain=60, warmup=0, steps=40, eval_every=4))
+    batches, learn = [], Agent.learn
+
+    def spy(agent, given, imitation):
+        batches.extend(given)
+        learn(agent, given, imitation)
+        if len(batches) == 25:  # where the target network is first synced
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    monkeypatch.setattr(Agent, "learn", spy)
+    with pytest.raises(StoppedError, match="step 0"):
+        train(settings, registry, tmp_path / "run")
+    _, saved = load_checkpoint(tmp_path / "run" / CHECKPOINT)
+    torch.testing.assert_close(saved["target"], saved["online"])
+    run = train(settings, registry, tmp_path / "run", resume=True)
+    assert run.end["updates"] == len(batches) == 60 + 40 // 4
+    assert [batch.is_teacher.all() for batch in batches] == [True] * 60 + [False] * 10
+    assert (run.evaluations[0]["step"], run.evaluations[0]["score"]) == (4, LENGTH)
 
 
 @pytest.mark.parametrize("moment", ["before the first checkpoint", "early", "before finishing", "after finishing"])

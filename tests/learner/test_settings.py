@@ -73,6 +73,18 @@ def test_resolved_settings_resolve_to_themselves(preset):
     assert resolve(asdict(settings)) == settings
 
 
+def test_the_taught_recipe_reaches_neither_the_untaught_nor_the_papers():
+    taught, paper, alone = (
+        resolve({"env": "Pong"} | own) for own in ({"teacher": "t"}, {"teacher": "t", "recipe": "paper"}, {})
+    )
+    assert (taught.pretrain, taught.warmup, taught.n_step, taught.layer_norm) == (10_000, 0, 3, True)
+    assert set(paper.differences(alone)) == {"teacher", "recipe", "l2"}
+    assert resolve({"env": "Pong", "teacher": "t", "steps": 400}).pretrain == 100
+    for preset in PRESETS:
+        with_teacher, without = (resolve({"env": "Pong", "preset": preset, "teacher": name}) for name in ("t", None))
+        assert set(with_teacher.differences(without)) <= {"teacher", "l2"}
+
+
 def test_the_zpd_student_has_the_papers_table_1():
     pong, alien = (resolve({"env": game, "preset": "zpd-student"}) for game in ("Pong", "Alien"))
     assert (pong.margin_weight, alien.margin_weight) == (0.01, 0.1)

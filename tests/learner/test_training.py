@@ -157,7 +157,13 @@ def test_on_the_demos_task_selection_advances_and_the_share_anneals(run):
     # The teacher stops early, so that its students soon pass it.
     acrobot = {"env": "Acrobot-v1", "hidden": 64, "update_every": 4, "n_step": 3, "learning_rate": 2e-3, "lanes": 2}
     teacher = run(acrobot | {"record": "acrobot", "steps": 10_000, "epsilon": "0:1,100%:0.5"}, "teacher")
-    student = acrobot | {"teacher": "acrobot", "steps": 12_000, "score_window": 10, "anneal_steps": 1000}
+    student = acrobot | {
+        "teacher": "acrobot",
+        "steps": 12_000,
+        "recipe": "paper",
+        "score_window": 10,
+        "anneal_steps": 1000,
+    }
     for replay in ("local", "hosted"):
         progress = run(student | {"replay": replay, "seed": 1}, replay).progress
         assert progress[0]["teacher_score"] < progress[-1]["teacher_score"]

@@ -40,7 +40,7 @@ def test_every_adaptive_run_of_the_sync_study_has_both_fixed_controls():
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in SHIPPED.glob("*.toml")))
 def test_every_arm_of_a_shipped_study_runs(tmp_path, address, name):
-    env = "Acrobot-v1" if name.endswith("small") else "Breakout"
+    env = "Breakout" if name in ("zpd", "adaptive-sync") else "Acrobot-v1"
     # An evaluation phase loads the game again, which takes longer than these runs do.
     plan = plan_of(name, steps=100, settings=CHEAP | {"eval_every": 0}, environments=[env], seeds=[1])
     folder = StudyFolder(tmp_path)
@@ -48,7 +48,8 @@ def test_every_arm_of_a_shipped_study_runs(tmp_path, address, name):
     assert {cell.arm for cell in plan.cells} >= {arm for arms in plan.comparisons.values() for arm in arms}
     for cell in plan.cells:
         run = read_run(folder.run(cell))
-        assert (run.end["step"], run.end["updates"]) == (100, 75 // cell.settings.update_every)
+        learning = (100 - cell.settings.warmup) // cell.settings.update_every
+        assert (run.end["step"], run.end["updates"]) == (100, cell.settings.pretrain + learning)
         assert bool(run.teacher_ladder) == (cell.teacher is not None)
 
 

@@ -2,7 +2,13 @@ import numpy as np
 import pytest
 
 from zpdrl.study.report.curves import mean_curve
-from zpdrl.study.report.statistics import interquartile_interval, interquartile_mean, mean_interval, winner
+from zpdrl.study.report.statistics import (
+    geometric_ratio,
+    interquartile_interval,
+    interquartile_mean,
+    mean_interval,
+    winner,
+)
 
 
 def test_the_interquartile_mean_ignores_both_tails():
@@ -39,3 +45,8 @@ def test_a_mean_curve_covers_only_what_every_run_does():
     x, mean = mean_curve([early, late], "seconds")
     assert x.tolist() == [1, 2, 4, 5]
     assert mean.value.tolist() == [55, 60, 70, 75]
+
+
+def test_a_geometric_ratio_weighs_each_environment_alike():
+    assert geometric_ratio([[2, 8], [9, 9, 9]]).value == pytest.approx(6)
+    assert geometric_ratio([[4, 4], [900]], [[1, 4], [50, 50]]) == pytest.approx((6, 18**0.5, 72**0.5))

@@ -37,7 +37,9 @@ def train(
     warmup: Annotated[Count, typer.Option(help="Random steps before the first update.")] = None,
     eval_every: Annotated[Count, typer.Option(help="Steps between evaluation phases.")] = None,
     teacher: Annotated[Text, typer.Option(help="Learn from this teacher.")] = None,
-    strategy: Annotated[Text, typer.Option(help="zone, ahead:K, best, random, or file.py:function.")] = None,
+    strategy: Annotated[
+        Text, typer.Option(help="zone (the default), ahead:K, best, random, or file.py:function.")
+    ] = None,
     replay: Annotated[Text, typer.Option(help="Keep the replay here (local) or in the registry (hosted).")] = None,
     record: Annotated[Text, typer.Option(help="Record this run as a teacher with this name.")] = None,
     snapshot_every: Annotated[Count, typer.Option(help="Steps per snapshot; by default 1/24 of the run.")] = None,
@@ -176,6 +178,8 @@ def _progress_bar(label: str, settings: "Settings") -> Iterator[Callable[["Row"]
         TimeRemainingColumn(compact=True, elapsed_when_finished=True),
     )
     tenths = 0
+    if settings.teacher and settings.pretrain:
+        typer.echo(f"{label}  begins with {settings.pretrain:,} updates on the teacher's rows", err=True)
     with Progress(*columns, console=console, auto_refresh=False, disable=not console.is_terminal) as bar:
         task = bar.add_task(label, total=settings.steps, status="", visible=False)
 
