@@ -106,7 +106,7 @@ def test_a_signal_saves_the_very_step_and_resuming_restores_all_of_it(registry, 
 
 def test_pretraining_takes_teacher_rows_before_any_step_and_resumes_where_it_stopped(registry, tmp_path, monkeypatch):
     train(resolve(echo(record="echo")), registry, tmp_path / "teacher")
-    settings = resolve(echo(teacher="echo", pretrain=60, warmup=0, steps=40, eval_every=4))
+    settings = resolve(echo(teacher="echo", pretrain=60, warmup=0, n_step=1, steps=40, eval_every=4))
     batches, learn = [], Agent.learn
 
     def spy(agent, given, imitation):

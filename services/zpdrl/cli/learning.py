@@ -37,9 +37,7 @@ def train(
     warmup: Annotated[Count, typer.Option(help="Random steps before the first update.")] = None,
     eval_every: Annotated[Count, typer.Option(help="Steps between evaluation phases.")] = None,
     teacher: Annotated[Text, typer.Option(help="Learn from this teacher.")] = None,
-    strategy: Annotated[
-        Text, typer.Option(help="zone (the default), ahead:K, best, random, or file.py:function.")
-    ] = None,
+    strategy: Annotated[Text, typer.Option(help="zone, ahead:K, best, random, or file.py:function.")] = None,
     replay: Annotated[Text, typer.Option(help="Keep the replay here (local) or in the registry (hosted).")] = None,
     record: Annotated[Text, typer.Option(help="Record this run as a teacher with this name.")] = None,
     snapshot_every: Annotated[Count, typer.Option(help="Steps per snapshot; by default 1/24 of the run.")] = None,
