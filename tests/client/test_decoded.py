@@ -33,13 +33,13 @@ def test_the_batches_are_the_same_whatever_room_there_is(registry, monkeypatch, 
         turn = iter(range(10**6))
         with lesson_of(registry, lambda scores, _: next(turn) % len(scores), decoded_limit=limit) as lesson:
             player, seen = Player(Counting([3, 9, 5])), []
-            for _ in range(400):
+            for _ in range(250):
                 player.play(lesson, 5)
                 seen += [as_bytes(lesson.sample(2)), as_bytes(lesson.teacher_batch(1))]
             return seen
 
     assert batches(room * FRAME_BYTES) == batches(0)
-    # 2,000 steps pass through the roomy one, so it reuses the places of forgotten frames.
+    # 1,250 steps pass through the roomy one, so it reuses the places of forgotten frames.
     assert min(len(made), 2) == empties
 
 

@@ -61,9 +61,8 @@ def assert_consistent(run, registry):
 
     position, saved = load_checkpoint(run.folder / CHECKPOINT)
     assert position.step == steps
-    assert (
-        position.updates == saved["optimizer"]["steps"] == run.end["updates"] == settings.pretrain + (steps - 100) // 8
-    )
+    assert position.updates == saved["optimizer"]["steps"] == run.end["updates"]
+    assert position.updates == settings.pretrain + (steps - 100) // 8
     assert position.recent_scores == [row["score"] for row in run.episodes][-settings.score_window :]
     assert not list(run.folder.glob(ATTEMPTS))
 

@@ -96,6 +96,13 @@ def test_a_run_that_never_reaches_the_level_counts_at_its_end(report):
     assert columns(rows, "level", "reached", "steps", "updates") == [("90", "2", "250", "25"), ("90", "1", "400", "40")]
 
 
+def test_costs_are_geometric_means_and_ratios_to_the_first_arm(report):
+    first, alone = read_csv(report, "whole-i-cost")
+    assert (float(first["steps"]), first["steps_ratio"]) == (pytest.approx((200 * 300) ** 0.5), "")
+    ratios = [float(alone[f"updates_ratio{end}"]) for end in ("", "_low", "_high")]
+    assert ratios == pytest.approx([40 / 600**0.5, 4 / 3, 2])
+
+
 def test_a_lucky_first_episode_does_not_reach_the_level(tmp_path):
     settings = plan_of(write_study(tmp_path, GRID + "[arms.a]")).cells[1].settings
     write_run(tmp_path / "run", replace(settings, min_episodes=2), [100, 50, 95])

@@ -19,7 +19,7 @@ from zpdrl.study.shortening import episode_limit, shortened
 METHOD = (
     "Estimated by training each kind of network for a moment on this machine, at its present load, and scaling its "
     "speed, checkpoint and recording to the cells' steps. One game stands for all of Atari, and teaching is taken "
-    "to be free."
+    "to be free, but for pretraining."
 )
 
 _PROBE_STEPS = {"vector": 2_000, "grid": 1_000, "pixels": 240, "atari": 240}
