@@ -3,7 +3,8 @@
     python benchmarks/training.py [Pong CartPole MinAtar] [--device cuda]
 
 Each contender is a process that trains in its turn and waits in the others'. The clock runs while it acts, steps,
-stores, samples and updates. Stable-Baselines3 runs with the fastest of several vector environments and thread counts.
+stores, samples and updates. Stable-Baselines3 runs with the fastest of three vector environments in Pong, and
+with the faster of one thread and all elsewhere.
 """
 
 import argparse
@@ -86,6 +87,8 @@ def compare(task: str, address: str, folder: Path, options: argparse.Namespace) 
     ours: dict[str, dict[str, Any]] = {"zpdrl": {}, "zpdrl, taught": {"teacher": task}}
     if task != "CartPole":
         ours["zpdrl, fp32"] = {"precision": "fp32"}
+    if task == "Pong":
+        ours["zpdrl, frames not kept"] = {"capacity": 10**8}
     if options.device != "cpu":
         ours |= {"zpdrl, captured": {"capture": "on"}, "zpdrl, overlapped too": {"capture": "on", "overlap": True}}
     peers = {f"SB3, {vector}": {"sb3": vector} for vector in ("ale", "in-process", "subprocess")}

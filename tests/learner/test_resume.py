@@ -120,7 +120,10 @@ def test_pretraining_takes_teacher_rows_before_any_step_and_resumes_where_it_sto
         train(settings, registry, tmp_path / "run")
     _, saved = load_checkpoint(tmp_path / "run" / CHECKPOINT)
     torch.testing.assert_close(saved["target"], saved["online"])
+    synced_after = []
+    monkeypatch.setattr(Agent, "sync", lambda _: synced_after.append(len(batches)))
     run = train(settings, registry, tmp_path / "run", resume=True)
+    assert synced_after[-1] == 60
     assert run.end["updates"] == len(batches) == 60 + 40 // 4
     assert [batch.is_teacher.all() for batch in batches] == [True] * 60 + [False] * 10
     assert (run.evaluations[0]["step"], run.evaluations[0]["score"]) == (4, LENGTH)

@@ -80,6 +80,7 @@ def test_the_taught_recipe_reaches_neither_the_untaught_nor_the_papers():
     assert (taught.pretrain, taught.warmup, taught.n_step, taught.layer_norm) == (10_000, 0, 3, True)
     assert set(paper.differences(alone)) == {"teacher", "recipe", "l2"}
     assert resolve({"env": "Pong", "teacher": "t", "steps": 400}).pretrain == 100
+    assert set(resolve({"env": "Pong", "teacher": "t", "share": 0}).differences(alone)) == {"teacher", "share", "l2"}
     for preset in PRESETS:
         with_teacher, without = (resolve({"env": "Pong", "preset": preset, "teacher": name}) for name in ("t", None))
         assert set(with_teacher.differences(without)) <= {"teacher", "l2"}

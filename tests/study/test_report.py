@@ -11,6 +11,7 @@ from zpdrl.errors import AlreadyExistsError, NotFoundError
 from zpdrl.learner.runs import METRICS, SETTINGS
 from zpdrl.study.folder import Outcome, StudyFolder
 from zpdrl.study.report.page import write_report
+from zpdrl.study.report.rankings import relative_cost
 from zpdrl.study.report.results import read_results
 
 ODD = "=<script>$\\x$ & ../教師"
@@ -101,6 +102,18 @@ def test_costs_are_geometric_means_and_ratios_to_the_first_arm(report):
     assert (float(first["steps"]), first["steps_ratio"]) == (pytest.approx((200 * 300) ** 0.5), "")
     ratios = [float(alone[f"updates_ratio{end}"]) for end in ("", "_low", "_high")]
     assert ratios == pytest.approx([40 / 600**0.5, 4 / 3, 2])
+
+
+def test_an_arm_that_fails_sooner_gets_no_ratio(tmp_path):
+    plan = plan_of(write_study(tmp_path, GRID + "[arms]\nlong = {}\nshort.steps = 200"), seeds=[1])
+    folder = StudyFolder(tmp_path / "out")
+    folder.write_plan(plan)
+    for cell in plan.cells:
+        folder.write_outcome(cell, Outcome("finished"))
+    for cell in plan.cells[1:]:
+        write_run(folder.run(cell), cell.settings, [0] * (cell.settings.steps // 100))
+    exhibit = relative_cost(read_results(folder.path), ["long", "short"], ["CartPole-v1"])
+    assert [row["steps_ratio"] for row in exhibit.rows] == [None, None]
 
 
 def test_a_lucky_first_episode_does_not_reach_the_level(tmp_path):

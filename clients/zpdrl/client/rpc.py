@@ -119,7 +119,7 @@ class Rpc:
 
         def finish() -> M:
             self._method(reply, self._channel.unary_unary)  # A forked child would wait for ever.
-            return self.call(reply, request) if future.exception() else future.result()
+            return self.call(reply, request) if future.exception() else self.retrying(future.result)
 
         return finish
 

@@ -85,22 +85,22 @@ class Priorities:
             self.teacher.set(window.start + unseen, self.highest)
 
     def arrays(self) -> dict[str, Array]:
+        new = {"new_keys": self._new_keys, "new_values": self._new_values, "moved": self._moved}
         return {
             "student": self.student.leaves,
             "teacher": self.teacher.leaves,
             "waiting": self.waiting,
             "highest": np.array([self.highest]),
             "student_stop": np.array([self.student_stop]),
-            "new_keys": self._new_keys,
-            "new_values": self._new_values,
-            "moved": self._moved,
-        }
+        } | (new if len(self._new_keys) else {})
 
     def restore(self, arrays: dict[str, Array]) -> None:
         for tree, leaves in ((self.student, arrays["student"]), (self.teacher, arrays["teacher"])):
             tree.set(np.flatnonzero(leaves), leaves[leaves != 0])
         self.waiting = arrays["waiting"]
-        self._new_keys, self._new_values, self._moved = arrays["new_keys"], arrays["new_values"], arrays["moved"].copy()
+        if "moved" in arrays:
+            self._new_keys, self._new_values = arrays["new_keys"], arrays["new_values"]
+            self._moved = arrays["moved"].copy()
         self.highest, self.student_stop = arrays["highest"].item(), arrays["student_stop"].item()
 
     def update(self, keys: Array, values: Array, teacher_sum: float) -> bool:

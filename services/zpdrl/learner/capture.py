@@ -1,5 +1,6 @@
 """Calls a function of tensors with NumPy arrays: plainly, or by replaying a capture of its kernels."""
 
+import gc
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -85,6 +86,7 @@ class _Graph:
             caller.wait_stream(self._stream)
             return self._result
         if self._calls == _CUDA_WARMUPS + 1:
+            gc.collect()  # freeing an earlier run's graph would spoil this capture
             with torch.cuda.graph(self._graph, stream=self._stream):
                 self._result = self._function(self._inputs)
         self._graph.replay()

@@ -3,7 +3,7 @@
 import ctypes
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import torch
 
@@ -58,11 +58,12 @@ def tuned_for(settings: Settings) -> Iterator[None]:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-    threads = torch.get_num_threads()
+    device, threads = device_for(settings), torch.get_num_threads()
     torch.set_num_threads(threads_for(settings))
     torch.set_flush_denormal(True)  # the moments of dead units decay into denormal numbers, which are slow
     try:
-        yield
+        with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+            yield
     finally:
         torch.set_flush_denormal(False)
         torch.set_num_threads(threads)

@@ -142,7 +142,8 @@ def resolve(overrides: Mapping[str, object]) -> Settings:
         preset |= presets.AGENTS[agent]
 
     values = {"sticky_actions": env.sticky_actions, "l2": presets.STUDENT_L2 if given.get("teacher") else 0.0}
-    tuned = given.get("teacher") and (preset | given).get("recipe", Settings.recipe) == "tuned"
+    taught = given.get("teacher") and given.get("share", Settings.share) > 0
+    tuned = taught and (preset | given).get("recipe", Settings.recipe) == "tuned"
     recipe = presets.TAUGHT[env.family] if tuned else {}
     layered: dict[str, Any] = values | presets.FAMILIES[env.family] | presets.AGENTS[agent] | recipe | preset
     if (layered | given)["noisy"] and "epsilon" not in preset:

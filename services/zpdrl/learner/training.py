@@ -171,7 +171,7 @@ class _Training:
         while at.updates < self.pretraining and not self._must_stop():
             with self.outage:
                 self._update(lesson, min(self.pretraining - at.updates, period - at.updates % period))
-                if at.updates % period == 0:
+                if at.updates % period == 0 or at.updates == self.pretraining:
                     self.agent.sync()
 
     def _learn(self, lesson: Lesson) -> None:

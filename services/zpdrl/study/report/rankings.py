@@ -95,16 +95,25 @@ def relative_cost(results: Results, arms: Sequence[str], environments: Sequence[
             runs = [run for by_seed in costs[arm] for run in by_seed]
             row = {"environment": group[0] if len(group) == 1 else "(all)", "arm": arm, "runs": len(runs)}
             row |= {"missing": results.missing(group, arm), "reached": sum(run["reached"] for run in runs)}
+            has_ratio = arm != arms[0] and all(_comparable(results, env, (arm, arms[0])) for env in group)
             for key, noun in (("step", "steps"), ("updates", "updates")):
                 own, first = ([[max(run[key], 1) for run in env] for env in costs[each]] for each in (arm, arms[0]))
                 row[noun] = geometric_ratio(own)
-                row[f"{noun}_ratio"] = geometric_ratio(own, first) if arm != arms[0] else None
+                row[f"{noun}_ratio"] = geometric_ratio(own, first) if has_ratio else None
             rows.append(row)
     caption = (
         "Geometric means over seeds, and then over environments, with 95% intervals. Updates include pretraining. "
-        f"A run that never got there counts at its end. A ratio is to the first arm, {arms[0]}."
+        f"A run that never got there counts at its end. A ratio is to the first arm, {arms[0]}. "
+        "There is none where the arm with the shorter runs did not always get there."
     )
     return Exhibit(name, title, caption, rows)
+
+
+def _comparable(results: Results, env: str, arms: Sequence[str]) -> bool:
+    """False if an arm would look cheap only because its failed runs were stopped sooner."""
+    steps = {arm: results.groups[env, arm][0].settings.steps for arm in arms}
+    shorter = [arm for arm in arms if steps[arm] < max(steps.values())]
+    return all(run["reached"] for arm in shorter for run in cost_of_level(results, env, arm))
 
 
 def interquartile_means(results: Results, arms: Sequence[str], environments: Sequence[str]) -> Exhibit:
