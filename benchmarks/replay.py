@@ -60,7 +60,7 @@ def recording(registry: Registry, reverb: peers.Reverb, options: argparse.Namesp
         workload = workloads.load(name)
         steps = workload.steps
         reverb.load(workload, {})
-        length = max((0, 2, 5, 10), key=partial(theirs, steps=steps // 8))
+        length = max((0, 5, 10), key=lambda length: max(theirs(length, steps // 8) for _ in range(2)))
         contenders = {each.__name__: partial(ours, each, steps) for each in (workload.record, workload.record_lanes)}
         *rates, peer = in_turns(contenders | {"Reverb": partial(theirs, length, steps)}, options.repeats).values()
         ratios = ", ".join(ratio(each, peer) for each in rates)
@@ -88,11 +88,12 @@ def storage(_: Registry, __: peers.Reverb, options: argparse.Namespace) -> None:
 
     with scratch() as folder, connect(folder) as registry, peers.reverb() as reverb:
         names = options.data or ZPD_GAMES
-        ours = show("mean of those", np.mean([add(name) for name in names], axis=0))[0]
+        sizes = [add(name) for name in names]
+        show("mean of those", np.mean(sizes, axis=0))
+        if not options.data:
+            names, sizes = (*names, *TRAINED), sizes + [add(name) for name in TRAINED]
         chunks = reverb("chunk_bytes") / sum(workloads.load(name).steps for name in names)
-        show("the same, Reverb's chunks alone", np.array([ours, chunks]))
-        for name in () if options.data else TRAINED:
-            add(name)
+        show("mean of all, and Reverb's chunks alone", np.array([np.mean(sizes, axis=0)[0], chunks]))
 
 
 def local(registry: Registry, reverb: peers.Reverb, options: argparse.Namespace) -> None:

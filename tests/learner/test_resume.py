@@ -123,7 +123,7 @@ def test_pretraining_takes_teacher_rows_before_any_step_and_resumes_where_it_sto
     synced_after = []
     monkeypatch.setattr(Agent, "sync", lambda _: synced_after.append(len(batches)))
     run = train(settings, registry, tmp_path / "run", resume=True)
-    assert synced_after[-1] == 60
+    assert synced_after[:3] == [25, 50, 60]
     assert run.end["updates"] == len(batches) == 60 + 40 // 4
     assert [batch.is_teacher.all() for batch in batches] == [True] * 60 + [False] * 10
     assert (run.evaluations[0]["step"], run.evaluations[0]["score"]) == (4, LENGTH)

@@ -64,11 +64,14 @@ class LocalFeed:
         blender = Blender(layout, self._settings, self._reporter.share, self._teacher_rows(), student)
         draw = blender.draw(batch_size, min(count, batches_a_block(layout, batch_size)), cursor)
         self._decoded = self._decoded_if_all_fit(draw)
-        yield (
-            Gathered(draw, self._decoded, unpacker)
-            if self._decoded or not layout.framed
-            else draw.packed(unpacker.decompressors)
-        )
+        if self._decoded or not layout.framed:
+            yield Gathered(draw, self._decoded, unpacker)
+        else:
+            # As one message, so that a checkpoint holds the whole draw.
+            first, *rest = draw.packed(unpacker.decompressors)
+            for reply in rest:
+                first.MergeFrom(reply)
+            yield first
 
     def _decoded_if_all_fit(self, draw: Draw) -> DecodedFrames | None:
         """Rows are drawn from everywhere, so keeping only some of their frames would cost more than it saves."""

@@ -82,7 +82,8 @@ class Prefetcher:
         """Everything that decides the batches to come. The parts of a stream that have not arrived are drawn anew."""
         counts = [self._cursor.batches, self._cursor.carry, self._batch_size, self._used, self._expected]
         if self._gathered:
-            return counts, self._gathered.packed().SerializeToString()
+            # Messages that are joined parse as one.
+            return counts, b"".join(reply.SerializeToString() for reply in self._gathered.packed())
         parts = list(self._parts)
         while parts and not parts[-1].HasField("end"):
             parts.pop()

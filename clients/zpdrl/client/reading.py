@@ -11,6 +11,7 @@ from zpdrl.experience.batch import Unpacker
 from zpdrl.experience.layout import TERMINATED, TRUNCATED, Layout
 from zpdrl.experience.rows import n_step_rows, pack, rows_a_part
 from zpdrl.experience.sampling import dictionaries
+from zpdrl.v1.experience_pb2 import PackedRows
 from zpdrl.v1.registry_pb2 import ReadChunksRequest, ReadChunksResponse
 from zpdrl.v1.resources_pb2 import Recording
 
@@ -40,7 +41,7 @@ def _decode(held: SlidingChunks, unpacker: Unpacker, steps: np.ndarray) -> Steps
     rows["key"] = steps
     parts, keys = pack(held.table.layout, rows, frame_ids, [held.source], [0, len(rows)])
     unpacker.learn(dictionaries([held.source], keys, unpacker.decompressors))
-    batch, records = unpacker.unpack(parts), held.table.records.take(steps)
+    batch, records = unpacker.unpack([parts[0].into(PackedRows())]), held.table.records.take(steps)
     return Steps(
         step=steps,
         lane=records["lane"].astype(np.int64),

@@ -1,10 +1,11 @@
 """The state_dict of a recorder or a lesson: named byte strings, with a format version and checksums."""
 
 import json
-import zlib
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, NamedTuple
+
+from zlib_ng import zlib_ng
 
 from zpdrl.errors import DataLossError, InvalidArgumentError, ResourceExhaustedError, UnavailableError
 
@@ -27,7 +28,7 @@ def nothing() -> Saved:
 def dump(kind: str, header: Mapping[str, Any], parts: Mapping[str, bytes]) -> State:
     # Without the empty parts, because torch.load refuses empty bytes.
     kept = {name: part for name, part in parts.items() if part}
-    checksums = {name: zlib.crc32(part) for name, part in kept.items()}
+    checksums = {name: zlib_ng.crc32(part) for name, part in kept.items()}
     return {
         "header": json.dumps({"kind": kind, "format": FORMAT_VERSION, "parts": checksums, **header}).encode(),
         **kept,
@@ -47,7 +48,7 @@ def load(kind: str, state: Mapping[str, bytes]) -> Saved:
             f"The state has format {version}; this zpdrl reads up to {FORMAT_VERSION}. Upgrade it."
         )
     for name, checksum in header["parts"].items():
-        if not isinstance(state.get(name), bytes) or zlib.crc32(state[name]) != checksum:
+        if not isinstance(state.get(name), bytes) or zlib_ng.crc32(state[name]) != checksum:
             raise DataLossError(
                 f"The part {name!r} of the {kind}'s state is missing or damaged. Use another checkpoint."
             )

@@ -1,18 +1,18 @@
 """Frame compression: zstd, with a dictionary that is retrained as the policy changes what the screen shows."""
 
-import zlib
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import zstandard
+from zlib_ng import zlib_ng
 
 from zpdrl.errors import DataLossError
 from zpdrl.experience.leaf import Array
 
 _LEVEL = 3
 # This level leaves out Huffman coding, and decodes a fifth faster. It is used where it costs little space.
-_FAST_LEVEL, _FAST_GROWTH = -1, 1.2
-_DICTIONARY_BYTES = 64 << 10
+_FAST_LEVEL, _FAST_GROWTH = -1, 1.08
+_DICTIONARY_BYTES = 110 << 10
 _FIRST_TRAINING = 256
 _LONGEST_DICTIONARY_LIFE = 32_768
 _SAMPLES, _TRIAL_SAMPLES = 512, 64
@@ -21,7 +21,7 @@ _SAMPLE_BYTES = 4 << 20
 
 def checksums(frames: Iterable[bytes | memoryview]) -> Array:
     """Of compressed frames, which are a small part of what zstd's own checksum would have to read."""
-    return np.fromiter(map(zlib.crc32, frames), "<u4")
+    return np.fromiter(map(zlib_ng.crc32, frames), "<u4")
 
 
 class FrameCompressor:

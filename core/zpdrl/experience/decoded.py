@@ -84,5 +84,5 @@ class Gathered:
         self._taken += 1
         return batch, self._draw.cursors[self._taken - 1]
 
-    def packed(self) -> SampleBatchesResponse:
+    def packed(self) -> list[SampleBatchesResponse]:
         return self._draw.packed(known=(), skip=self._taken)

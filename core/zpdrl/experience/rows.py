@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -86,15 +87,28 @@ def run_starts(*columns: Array) -> Array:
     return np.flatnonzero(np.bitwise_or.reduce([np.diff(column, prepend=-1) for column in columns]))
 
 
+class Part(NamedTuple):
+    """A PackedRows whose frames are still where they are stored, since every copy of large ones counts."""
+
+    records: bytes
+    runs: bytes
+    frames: list[bytes | memoryview]
+    size: int
+
+    def into(self, packed: PackedRows) -> PackedRows:
+        packed.records, packed.runs, packed.frames = self.records, self.runs, b"".join(self.frames)
+        return packed
+
+
 def pack(
     layout: Layout, rows: Array, frame_ids: Array, sources: Sequence[Source | None], borders: Sequence[int]
-) -> tuple[list[PackedRows], set[int]]:
+) -> tuple[list[Part], set[int]]:
     """The rows between each two borders with their frames, and the keys of the dictionaries that those need.
 
     `sources` is the student's and the teacher's. Many parts are packed at once to spread NumPy's cost per call.
     """
     if not layout.framed:
-        return [PackedRows(records=rows[start:stop].tobytes()) for start, stop in pairwise(borders)], set()
+        return [Part(rows[a:b].tobytes(), b"", [], (b - a) * rows.itemsize) for a, b in pairwise(borders)], set()
 
     part_count = len(borders) - 1
     parts = np.repeat(np.arange(part_count), np.diff(borders))
@@ -116,9 +130,14 @@ def pack(
 
     frame_borders = np.searchsorted(keys, np.arange(part_count + 1) << _PART_SHIFT)
     run_borders = np.searchsorted(starts, frame_borders)
-    spans = zip(pairwise(borders), pairwise(run_borders.tolist()), pairwise(frame_borders.tolist()), strict=True)
+    part_sizes = (
+        np.add.reduceat(sizes, frame_borders[:-1])
+        + np.diff(borders) * rows.itemsize
+        + np.diff(run_borders) * RUN.itemsize
+    )
+    spans = (pairwise(each) for each in (borders, run_borders.tolist(), frame_borders.tolist()))
     packed = [
-        PackedRows(records=rows[a:b].tobytes(), runs=runs[c:d].tobytes(), frames=b"".join(pieces[e:f]))
-        for (a, b), (c, d), (e, f) in spans
+        Part(rows[a:b].tobytes(), runs[c:d].tobytes(), pieces[e:f], size)
+        for (a, b), (c, d), (e, f), size in zip(*spans, part_sizes.tolist(), strict=True)
     ]
     return packed, set(runs["dictionary_key"].tolist())

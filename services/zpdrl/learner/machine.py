@@ -1,7 +1,5 @@
 """The device, precision and threads of a run."""
 
-import ctypes
-import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
@@ -11,8 +9,8 @@ from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
 from zpdrl.learner.catalogue import identify
 from zpdrl.learner.cores import local_cores
 from zpdrl.learner.settings import Settings
+from zpdrl.monitoring.allocator import keep_freed_memory
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 _LARGEST_CAPTURED_BATCH = 256
 
 
@@ -53,11 +51,7 @@ def captures(settings: Settings, device: torch.device) -> bool:
 @contextmanager
 def tuned_for(settings: Settings) -> Iterator[None]:
     """Set up the process for many small updates."""
-    if platform.libc_ver()[0] == "glibc":
-        # By default malloc hands freed activations back to the kernel, and the next update faults them in again.
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+    keep_freed_memory(256 << 20, largest_buffer=32 << 20)
     device, threads = device_for(settings), torch.get_num_threads()
     torch.set_num_threads(threads_for(settings))
     torch.set_flush_denormal(True)  # the moments of dead units decay into denormal numbers, which are slow

@@ -1,1 +1,1 @@
-"""What the registry and the learner show an operator: logs, metrics and health."""
+"""What the registry's and the learner's processes share: logs, metrics, health and the allocator's settings."""

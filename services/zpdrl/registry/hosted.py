@@ -20,7 +20,6 @@ from zpdrl.v1.resources_pb2 import Lesson
 from zpdrl.v1.teaching_pb2 import BatchPart, Cursor, SampleBatchesRequest, SampleBatchesResponse
 
 _MAX_COUNT = 65_536
-_MESSAGE_BYTES = 3 << 20
 
 
 @dataclass
@@ -51,10 +50,11 @@ class HostedSampler:
             _check(request, lesson, student.layout)
             selection = lesson.progress.selection
             teacher = self._teacher_table(txn, lesson) if selection.snapshots else None
+            block = batches_a_block(student.layout, request.batch_size, _stored_row_bytes(txn, lesson, student.layout))
 
         cursor = request.cursor if request.HasField("cursor") else student.cursor
         known = set(request.known_dictionaries if request.packed else ())
-        unpacker, block = Unpacker(student.layout), batches_a_block(student.layout, request.batch_size)
+        unpacker = Unpacker(student.layout)
         for done in range(0, request.count, block):
             with self._turn, self._store.read() as txn:
                 if teacher:
@@ -63,9 +63,10 @@ class HostedSampler:
                 own = None if request.teacher_only else _student_rows(txn, lesson, student)
                 blender = Blender(student.layout, lesson.settings, lesson.share, taught, own)
                 drawn = blender.draw(request.batch_size, min(block, request.count - done), cursor).packed(known)
-                cursor = student.cursor = Cursor.FromString(drawn.parts[-1].end.SerializeToString())
-            known.update(dictionary.key for dictionary in drawn.dictionaries)
-            yield from _in_messages(drawn) if request.packed else self._as_plain(drawn, student.layout, unpacker)
+                cursor = student.cursor = Cursor.FromString(drawn[-1].parts[-1].end.SerializeToString())
+            for reply in drawn:
+                known.update(dictionary.key for dictionary in reply.dictionaries)
+                yield from [reply] if request.packed else self._as_plain(reply, student.layout, unpacker)
 
     def _teacher_table(self, txn: Transaction, lesson: Lesson) -> StepTable:
         teacher = catalogue.teacher_of(txn, lesson)
@@ -93,6 +94,12 @@ class HostedSampler:
                     parts=[BatchPart(rows=rows_from(layout, unpacker.unpack([part.packed])), end=end)]
                 )
             yield reply
+
+
+def _stored_row_bytes(txn: Transaction, lesson: Lesson, layout: Layout) -> float:
+    """Roughly. A row has one frame more than a stack, and a step brings one."""
+    recording = catalogue.find_recording(txn, lesson.teacher_id or lesson.replay_id)
+    return (layout.depth + 1) * recording.stored_bytes / max(recording.steps - recording.first_step, 1) + 1
 
 
 def _source(txn: Transaction, recording_id: str, table: StepTable) -> Source:
@@ -131,13 +138,3 @@ def _student_rows(txn: Transaction, lesson: Lesson, student: _Student) -> Studen
         table.add(Chunk.FromString(bytes(txn.require(Table.CHUNKS, replay.id, table.stop))))
     table.forget(replay.first_step)
     return StudentRows(_source(txn, replay.id, table), replay.first_step, lesson.settings.n_step)
-
-
-def _in_messages(drawn: SampleBatchesResponse) -> Iterator[SampleBatchesResponse]:
-    if not drawn.dictionaries and drawn.ByteSize() <= _MESSAGE_BYTES:
-        yield drawn
-        return
-    for dictionary in drawn.dictionaries:
-        yield SampleBatchesResponse(dictionaries=[dictionary])
-    for part in drawn.parts:
-        yield SampleBatchesResponse(parts=[part])

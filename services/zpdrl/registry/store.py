@@ -3,7 +3,6 @@
 import errno
 import os
 import shutil
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum, auto
@@ -12,6 +11,7 @@ from typing import Any, Self, TypeVar
 
 import lmdb
 from google.protobuf.message import Message
+from zlib_ng import zlib_ng
 
 from zpdrl.errors import DataLossError, FailedPreconditionError, ResourceExhaustedError
 
@@ -49,7 +49,7 @@ def _key(owner: str, number: int) -> bytes:
 
 
 def _checksum(key: bytes, value: bytes | memoryview) -> bytes:
-    return zlib.crc32(value, zlib.crc32(key)).to_bytes(4, "little")
+    return zlib_ng.crc32(value, zlib_ng.crc32(key)).to_bytes(4, "little")
 
 
 class Transaction:
