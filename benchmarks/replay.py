@@ -153,7 +153,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("sections", nargs="*", default=list(sections))
     parser.add_argument("--data", nargs="+", choices=[*ZPD_GAMES, *TRAINED, *OTHERS])
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=0.6)
     options = parser.parse_args()
     with scratch() as folder, serving(folder) as (address, _), connect(address) as registry, peers.reverb() as reverb:

@@ -17,12 +17,13 @@ from replay import sustained
 
 from zpdrl.client import Registry, connect
 from zpdrl.experience.checks import frames_through
+from zpdrl.experience.codec import dictionary_life
 from zpdrl.v1 import registry_pb2 as pb
 from zpdrl.v1.registry_pb2_grpc import TeacherRegistryStub
 
 WINDOW = 250_000
 CENTRES = (400_000, *range(750_000, 5_750_001, WINDOW), 5_900_000)
-STEPS, DICTIONARY_LIFE = CENTRES[-1] + WINDOW // 2, 32_768
+STEPS = CENTRES[-1] + WINDOW // 2
 seconds = partial(spread, digits=2)
 
 
@@ -38,7 +39,7 @@ def tile(address: str, workload: workloads.Workload) -> None:
         dictionary, dictionary_id = chunks[0].dictionary, chunks[0].dictionary_id
         steps, frames = workload.steps, frames_through(chunks[-1])
         for chunk in itertools.cycle(chunks):
-            renewed = steps - dictionary_id >= DICTIONARY_LIFE
+            renewed = steps - dictionary_id >= dictionary_life(dictionary_id)
             dictionary_id = steps + 1 if renewed else dictionary_id
             chunk.start, chunk.first_frame = steps, frames
             chunk.dictionary_id, chunk.dictionary = dictionary_id, dictionary if renewed else b""
@@ -73,7 +74,7 @@ def first_batch(registry: Registry, workload: workloads.Workload, replay: str) -
 
 
 def sampling(registry: Registry, workload: workloads.Workload, replay: str, repeats: int) -> None:
-    """With frames that stay compressed on both sides, as the paper's 2.5M selected steps would not fit decoded."""
+    """With frames that stay compressed on both sides, as 1.75M selected steps would not fit decoded."""
     half, options = workload.steps // 2, {"replay": replay, "decoded_limit": 0}
     with workload.lesson(registry, **options) as small, registry.lesson("paper", workload.env, **options) as large:
         workload.play(large, half, workload.steps)

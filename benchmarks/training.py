@@ -83,7 +83,7 @@ def matmul_limit(settings: Settings) -> float:
 def compare(task: str, address: str, folder: Path, options: argparse.Namespace) -> None:
     shared = DQN | RUN | {"env": TASKS[task], "device": options.device}
     with connect(address) as registry:
-        train(resolve(shared | {"steps": RUN["warmup"], "record": task}), registry, folder / task)
+        train(resolve(shared | {"steps": 10_000, "warmup": 10_000, "record": task}), registry, folder / task)
     ours: dict[str, dict[str, Any]] = {"zpdrl": {}, "zpdrl, taught": {"teacher": task}}
     if task != "CartPole":
         ours["zpdrl, fp32"] = {"precision": "fp32"}
@@ -119,7 +119,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("tasks", nargs="*", default=list(TASKS))
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--repeats", type=int, default=9)
+    parser.add_argument("--repeats", type=int, default=7)
     parser.add_argument("--seconds", type=float, default=1.0, help="of one turn")
     parser.add_argument("--one", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from zpdrl.experience.codec import dictionary_life
 from zpdrl.experience.layout import Layout
 from zpdrl.experience.packer import Packer, Step
 from zpdrl.v1.experience_pb2 import Environment, Field
@@ -21,3 +22,8 @@ def test_a_frame_is_stored_once_across_lanes_and_chunks(axis):
             packer.add(Step(lane, [obs], b"\0", 0.0, [next_obs], False, False))
         frames += len(packer.flush().frame_sizes) // 4
     assert frames == 2 * 11
+
+
+def test_dictionaries_live_longer_as_a_recording_grows():
+    lives = [dictionary_life(frames) for frames in (0, 256, 1280, 21_760, 800_000, 6_000_000)]
+    assert lives == [256, 1024, 4096, 32_768, 100_000, 262_144]

@@ -179,7 +179,7 @@ def test_a_hosted_replay_stays_within_its_capacity_on_disk(stock, lesson):
         stock.AppendSteps(append(lesson.replay_id, offset, 20))
         sizes.append(stock.GetRecording(pb.GetRecordingRequest(recording=lesson.replay_id)).recording.stored_bytes)
     # The capacity, the steps whose frames it may borrow, and a dictionary or two.
-    assert max(sizes) < sizes[5] * 1.5 + 2 * 65_536
+    assert max(sizes) < sizes[5] * 1.5 + 2 * (110 << 10)  # two dictionaries
     assert not any(finding.problem for finding in stock.VerifyStore(pb.VerifyStoreRequest()))
     with pytest.raises(grpc.RpcError, match="no longer holds step 2800"):
         list(stock.ReadChunks(pb.ReadChunksRequest(recording=lesson.replay_id, start=2800, stop=3000)))

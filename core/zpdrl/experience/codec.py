@@ -14,7 +14,7 @@ _LEVEL = 3
 _FAST_LEVEL, _FAST_GROWTH = -1, 1.08
 _DICTIONARY_BYTES = 110 << 10
 _FIRST_TRAINING = 256
-_LONGEST_DICTIONARY_LIFE = 32_768
+_USUAL_LIFE, _LONGEST_LIFE = 32_768, 262_144
 _SAMPLES, _TRIAL_SAMPLES = 512, 64
 _SAMPLE_BYTES = 4 << 20
 
@@ -24,12 +24,21 @@ def checksums(frames: Iterable[bytes | memoryview]) -> Array:
     return np.fromiter(map(zlib_ng.crc32, frames), "<u4")
 
 
+def dictionary_life(frames: int) -> int:
+    """The frames that a dictionary serves if it is made after so many.
+
+    A policy changes more slowly as it gets older, and a batch decodes faster when its rows share dictionaries.
+    """
+    return min(3 * frames + _FIRST_TRAINING, max(_USUAL_LIFE, frames // 8), _LONGEST_LIFE)
+
+
 class FrameCompressor:
     def __init__(self, frame_size: int) -> None:
         self._frame_size = frame_size
         self._compress: Callable[[bytes], bytes] = zstandard.ZstdCompressor(level=_LEVEL).compress
         self._wanted_samples = min(_SAMPLES, _SAMPLE_BYTES // frame_size)
-        self._start_life(_FIRST_TRAINING)
+        self._earlier = 0
+        self._start_life(dictionary_life(0))
 
     def _start_life(self, frames: int) -> None:
         self._life, self._age = frames, 0
@@ -51,7 +60,8 @@ class FrameCompressor:
         if not self.is_due:
             return b""
         samples: list[bytes | bytearray | memoryview] = list(self._samples)
-        self._start_life(min(self._life * 4, _LONGEST_DICTIONARY_LIFE))
+        self._earlier += self._life
+        self._start_life(dictionary_life(self._earlier))
         size = min(_DICTIONARY_BYTES, sum(map(len, samples)) // 16)
         # Segments of a whole frame give fewer and longer matches, which decode faster too.
         segment = min(max(self._frame_size, 2000), size // 4)
