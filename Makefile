@@ -61,7 +61,7 @@ bench: install .venv-reverb/installed .venv-buffers/installed
 	$(BIN)/python benchmarks/replay.py
 	$(BIN)/python benchmarks/training.py
 	$(BIN)/python benchmarks/scale.py
-	$(BIN)/python benchmarks/datasets.py
+	$(BIN)/python benchmarks/datasets.py --data pong --formats npz
 
 bench-gpu: install
 	$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("PyTorch finds no GPU.")'
