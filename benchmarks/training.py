@@ -32,7 +32,7 @@ from zpdrl.learner.training import train
 
 TASKS = {"Pong": "PongNoFrameskip-v4", "CartPole": "CartPole-v1", "MinAtar": "MinAtar/Breakout-v1"}
 # What Stable-Baselines3's DQN is. The rest are zpdrl's defaults for each kind of environment.
-DQN = {"agent": "dqn", "loss": "huber", "epsilon": 0.05, "recipe": "paper"}
+DQN = {"agent": "dqn", "loss": "huber", "epsilon": 0.05, "recipe": "plain"}
 RUN = {"steps": 10**8, "warmup": 4000, "capacity": 20_000, "log_every": 80, "anneal_steps": 10**12}
 
 

@@ -2,7 +2,7 @@
 # PyTorch's Linux wheels bring the CUDA libraries, and the node brings the driver.
 FROM python:3.12-slim AS build
 COPY . /source
-RUN python -m venv /opt/zpdrl && /opt/zpdrl/bin/pip install --constraint /source/constraints.txt '/source[learner,minatar]'
+RUN python -m venv /opt/zpdrl && /opt/zpdrl/bin/pip install --constraint /source/constraints.txt '/source[learner,minatar,box2d]'
 RUN /opt/zpdrl/bin/python -c 'import torch; assert torch.version.cuda, "pip chose a build of torch without CUDA"'
 
 FROM python:3.12-slim

@@ -95,6 +95,11 @@ def test_the_demo_prints_what_its_runs_measured_and_can_run_again(zpdrl, monkeyp
         assert (folder / "demo.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_pretraining_without_a_teacher_is_refused():
+    command = [sys.executable, "-m", "zpdrl.cli", "train", "CartPole-v1", "--set", "pretrain=5", "--dry-run"]
+    assert "Add --teacher" in subprocess.run(command, capture_output=True, text=True).stderr
+
+
 def test_the_commands_load_without_the_learners_libraries():
     check = "import sys, zpdrl.cli.learning; print(*{'torch', 'numpy', 'gymnasium'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", check], text=True).strip() == ""

@@ -67,9 +67,9 @@ def test_a_tiny_share_is_exact_across_reports(registry, teacher_log, replay):
 @both_replays
 def test_teacher_rows_follow_the_selections_weights(registry, teacher_log, replay):
     with registry.lesson("ladder", Counting(), replay=replay) as lesson:
-        assert lesson.selection.weights == pytest.approx([0.1, 0.2, 0.3, 0.4])
+        assert lesson.selection.weights == pytest.approx([3 / 7, 4 / 7])
         batch = lesson.teacher_batch(4000)
-    np.testing.assert_allclose(np.bincount(batch.snapshot) / 4000, [0, 0.1, 0.2, 0.3, 0.4], atol=0.025)
+    np.testing.assert_allclose(np.bincount(batch.snapshot) / 4000, [0, 0, 0, 3 / 7, 4 / 7], atol=0.025)
     np.testing.assert_array_equal((-1 - batch.key) // 20, batch.snapshot)
 
 

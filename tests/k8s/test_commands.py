@@ -76,7 +76,7 @@ def test_from_an_empty_registry_to_a_report_and_a_restored_backup(tmp_path):
             assert (events[-1]["event"], events[-1]["step"]) == ("end", 96)
         student = read_run(node.claim("zpdrl-runs") / "pong-student")
         assert (student.settings.replay, student.settings.threads) == ("hosted", 2)
-        assert (student.end["step"], student.end["updates"], student.progress[-1]["share"]) == (96, 4, 0.5)
+        assert (student.end["step"], student.end["updates"], student.progress[-1]["share"]) == (96, 24 + 4, 0.5)
 
         jobs = node.apply("study-cpu")
         study = StudyFolder(node.claim("zpdrl-results") / "study")

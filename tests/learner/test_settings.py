@@ -75,7 +75,7 @@ def test_resolved_settings_resolve_to_themselves(preset):
 
 def test_the_taught_recipe_reaches_neither_the_untaught_nor_the_papers():
     taught, paper, alone = (
-        resolve({"env": "Pong"} | own) for own in ({"teacher": "t"}, {"teacher": "t", "recipe": "paper"}, {})
+        resolve({"env": "Pong"} | own) for own in ({"teacher": "t"}, {"teacher": "t", "recipe": "plain"}, {})
     )
     assert (taught.pretrain, taught.warmup, taught.n_step, taught.layer_norm) == (10_000, 0, 3, True)
     assert set(paper.differences(alone)) == {"teacher", "recipe", "l2"}

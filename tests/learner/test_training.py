@@ -160,7 +160,7 @@ def test_on_the_demos_task_selection_advances_and_the_share_anneals(run):
     student = acrobot | {
         "teacher": "acrobot",
         "steps": 12_000,
-        "recipe": "paper",
+        "recipe": "plain",
         "score_window": 10,
         "anneal_steps": 1000,
     }

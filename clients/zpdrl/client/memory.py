@@ -133,7 +133,7 @@ class TeacherCache:
         if self._size(needed) > self._limit:
             raise ResourceExhaustedError(
                 f"The selected snapshots of {self._teacher.name!r} take {self._size(needed) / 1e6:,.1f} MB, and this "
-                f"learner may use {self._limit / 1e6:,.1f} MB for them. Use hosted replay, or raise memory_limit."
+                f"learner may use {self._limit / 1e6:,.1f} MB for them. Use hosted replay, or the SDK's memory_limit."
             )
         if self._cached_bytes + self._size(self.held.table.missing(needed)) > self._limit:
             self._empty()
@@ -149,7 +149,7 @@ class TeacherCache:
 
 
 def usual_decoded_limit() -> int:
-    """A quarter of the memory for each core, so that a learner on every core is still safe."""
+    """A quarter of the memory, divided by the cores, so that a learner on every core is still safe."""
     return memory_bytes() // (4 * (os.cpu_count() or 1))
 
 

@@ -22,7 +22,7 @@ Text = str | None
 Count = int | None
 SetOption = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Any other setting; may be repeated."),
+    typer.Option("--set", metavar="KEY=VALUE", help="Any other setting that train --dry-run lists; may be repeated."),
 ]
 
 
@@ -34,9 +34,9 @@ def train(
     seed: Annotated[Count, typer.Option(help="The same seed gives the same run.")] = None,
     sync: Annotated[Text, typer.Option(help="Target sync: fixed:C, adaptive:C or adaptive-paper:C.")] = None,
     update_every: Annotated[Count, typer.Option(help="Steps per gradient update.")] = None,
-    warmup: Annotated[Count, typer.Option(help="Random steps before the first update.")] = None,
+    warmup: Annotated[Count, typer.Option(help="Random steps with no updates, after any pretraining.")] = None,
     eval_every: Annotated[Count, typer.Option(help="Steps between evaluation phases.")] = None,
-    teacher: Annotated[Text, typer.Option(help="Learn from this teacher.")] = None,
+    teacher: Annotated[Text, typer.Option(help="Learn from this teacher, with the taught recipe's defaults.")] = None,
     strategy: Annotated[Text, typer.Option(help="zone, ahead:K, best, random, or file.py:function.")] = None,
     replay: Annotated[Text, typer.Option(help="Keep the replay here (local) or in the registry (hosted).")] = None,
     record: Annotated[Text, typer.Option(help="Record this run as a teacher with this name.")] = None,
@@ -64,6 +64,8 @@ def train(
     # A flag that would do nothing is a mistake.
     if strategy and not settings.teacher:
         raise InvalidArgumentError("--strategy chooses among a teacher's snapshots. Add --teacher NAME.")
+    if float(str(given.get("pretrain", 0))) and not settings.teacher:
+        raise InvalidArgumentError("pretrain makes updates on a teacher's rows. Add --teacher NAME.")
     if snapshot_every and not settings.record:
         raise InvalidArgumentError("--snapshot-every is for a run that is recorded. Add --record NAME.")
     if dry_run:
@@ -176,8 +178,8 @@ def _progress_bar(label: str, settings: "Settings") -> Iterator[Callable[["Row"]
         TimeRemainingColumn(compact=True, elapsed_when_finished=True),
     )
     tenths = 0
-    if settings.teacher and settings.pretrain:
-        typer.echo(f"{label}  begins with {settings.pretrain:,} updates on the teacher's rows", err=True)
+    if settings.pretrain:
+        typer.echo(f"{label}  a new run begins with {settings.pretrain:,} updates on the teacher's rows", err=True)
     with Progress(*columns, console=console, auto_refresh=False, disable=not console.is_terminal) as bar:
         task = bar.add_task(label, total=settings.steps, status="", visible=False)
 

@@ -75,7 +75,8 @@ def make_single(name: str, max_episode_steps: int = 0) -> gym.Env[Any, Any]:
     except gym.error.DependencyNotInstalled as error:
         raise FailedPreconditionError(f"{name} needs another package: {error}") from error
     except (gym.error.Error, ModuleNotFoundError, ValueError) as error:
-        raise NotFoundError(f"Can't make the environment {name!r}: {error}") from error
+        hint = " MinAtar's games are named like MinAtar/Breakout-v1." if "minatar" in name.lower() else ""
+        raise NotFoundError(f"Can't make the environment {name!r}: {error}{hint}") from error
     space = env.observation_space
     if all(isinstance(part, _STORABLE) for part in (space.values() if isinstance(space, spaces.Dict) else [space])):
         return env

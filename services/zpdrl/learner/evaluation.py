@@ -33,7 +33,8 @@ def play(
     """The scores of at least `eval_episodes` games that last at least `eval_steps` in all, or None if cancelled."""
     limit = settings.max_episode_steps or (0 if identify(settings.env).has_time_limit else LONGEST_EPISODE)
     game = replace(settings, clip_rewards=False, life_terminal=False, max_episode_steps=limit)
-    game = replace(game, capture="auto", overlap=False)  # a passing CUDA graph could share the training's workspaces
+    # Never a CUDA graph, which could share the training's workspaces and then free them.
+    game = replace(game, capture="off" if settings.capture == "off" else "auto", overlap=False)
     lanes = min(MAX_LANES, max(settings.eval_episodes, settings.eval_steps // LONGEST_EPISODE))
     # Each lane plays out its own quota. Taking the first games to end would favour the short ones.
     owed = np.bincount(np.arange(settings.eval_episodes) % lanes, minlength=lanes)
@@ -98,6 +99,6 @@ def _evaluate(
 ) -> list[float]:
     # The machine, or the file of a custom strategy, may not be the one that trained. No recipe may alter the network.
     here = {key: getattr(Settings, key) for key in (*MACHINE, "strategy", "eval_steps")}
-    settings = resolve({**trained, **here, "recipe": "paper", **overrides})
+    settings = resolve({**trained, **here, "recipe": "plain", **overrides})
     with tuned_for(settings):
         return play(settings, weights, np.random.default_rng(settings.seed)) or []

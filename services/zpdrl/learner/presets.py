@@ -29,7 +29,7 @@ FAMILIES: dict[str, Layer] = {
     "atari": _PIXELS | {"v_min": -10.0, "v_max": 10.0, "max_episode_steps": 27_000},
 }
 
-# What a student changes in those, unless its recipe is the paper's. docs/results.md has the evidence.
+# What a student changes in those, unless its recipe is plain. docs/results.md has the evidence.
 _TAUGHT: Layer = {
     "warmup": 0,
     "epsilon": "0.01",
@@ -62,7 +62,7 @@ AGENTS: dict[str, Layer] = {
 }
 
 # Both papers ran one environment in single precision.
-_PAPER: Layer = {"recipe": "paper", "lanes": 1, "precision": "fp32", "batch_size": 32, "gamma": 0.99, "update_every": 4}
+_PAPER: Layer = {"recipe": "plain", "lanes": 1, "precision": "fp32", "batch_size": 32, "gamma": 0.99, "update_every": 4}
 
 _ZPD_TEACHER: Layer = _PAPER | {
     "agent": "ddqn",

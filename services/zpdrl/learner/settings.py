@@ -27,7 +27,7 @@ class Settings:
 
     # Being taught
     teacher: str | None = None
-    recipe: Literal["tuned", "paper"] = "tuned"
+    recipe: Literal["tuned", "plain"] = "tuned"
     strategy: str = "zone"
     share: float = 0.5
     share_floor: float = 0.0
@@ -156,6 +156,8 @@ def resolve(overrides: Mapping[str, object]) -> Settings:
         "log_every": min(Settings.log_every, math.ceil(steps / 100)),
     }
     given["env"] = env.id
+    if not given.get("teacher"):
+        given["pretrain"] = 0  # a study's controls may share it with the taught arms
     settings = Settings(**layered | given)
     _check_together(settings)
     return settings
@@ -163,7 +165,8 @@ def resolve(overrides: Mapping[str, object]) -> Settings:
 
 def _parse(key: str, value: object) -> tuple[str, Any]:
     if key not in _TYPES:
-        raise InvalidArgumentError(f"There is no setting {key!r}.{did_you_mean(key, _TYPES)}")
+        hint = did_you_mean(key, _TYPES) or " `zpdrl train ENV --dry-run` lists them."
+        raise InvalidArgumentError(f"There is no setting {key!r}.{hint}")
     kind, text = _TYPES[key], str(value)
     if get_origin(kind) is Literal:
         if text not in get_args(kind):

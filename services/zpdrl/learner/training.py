@@ -65,7 +65,6 @@ class _Training:
         self.epsilon = Schedule.parse("epsilon", settings.epsilon, settings.steps)
         self.beta = Schedule.parse("priority_beta", settings.priority_beta, settings.steps)
         self.imitation = Schedule.parse("margin_decay", settings.margin_decay, settings.steps)
-        self.pretraining = settings.pretrain if settings.teacher else 0
         self.env = resources.enter_context(closing(make_lanes(settings, settings.lanes)))
         self.agent = Agent(settings, self.env.single_observation_space, self.env.single_action_space)
         if not fresh:
@@ -168,16 +167,16 @@ class _Training:
         """Updates on teacher rows before the first step. The target follows as often as `sync` would check."""
         settings, at = self.settings, self.at
         period = max(SyncRule.parse(settings.sync).period // settings.update_every, 1)
-        while at.updates < self.pretraining and not self._must_stop():
+        while at.updates < settings.pretrain and not self._must_stop():
             with self.outage:
-                self._update(lesson, min(self.pretraining - at.updates, period - at.updates % period))
-                if at.updates % period == 0 or at.updates == self.pretraining:
+                self._update(lesson, min(settings.pretrain - at.updates, period - at.updates % period))
+                if at.updates % period == 0 or at.updates == settings.pretrain:
                     self.agent.sync()
 
     def _learn(self, lesson: Lesson) -> None:
         settings, at = self.settings, self.at
         due = (at.step - settings.warmup) // settings.update_every
-        while (owed := due - max(at.updates - self.pretraining, 0)) > 0 and lesson.ready:
+        while (owed := due - max(at.updates - settings.pretrain, 0)) > 0 and lesson.ready:
             self._update(lesson, owed)
 
     def _update(self, lesson: Lesson, most: int) -> None:
