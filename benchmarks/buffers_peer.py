@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-import time
 from collections.abc import Callable
 from functools import partial
 
@@ -12,6 +11,7 @@ from answering import answer
 from gymnasium import spaces
 from stable_baselines3.common import buffers
 from tensordict import TensorDict
+from timing import rate
 from torchrl.data import PrioritizedSampler, ReplayBuffer, ReplayBufferEnsemble, TensorStorage
 
 Ways = list[Callable[[], object]]
@@ -63,11 +63,7 @@ class Peer:
         torch.set_num_threads(threads)
         take = self.ways[kind][way]
         take()
-        start, taken = time.perf_counter(), 0
-        while (elapsed := time.perf_counter() - start) < milliseconds / 1000:
-            take()
-            taken += batch
-        return taken / elapsed
+        return rate(take, batch, milliseconds / 1000)
 
 
 if __name__ == "__main__":

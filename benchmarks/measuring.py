@@ -5,7 +5,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -57,21 +56,6 @@ def channel(address: str) -> grpc.Channel:
 def heap_mb(pid: int) -> int:
     """Without the store's mapped pages, which the kernel can take back. Linux only."""
     return int(re.findall(r"RssAnon:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) // 1024
-
-
-def rate(work: Callable[[], object], each: int, seconds: float) -> float:
-    """Things a second, where one call of `work` does `each`."""
-    start, done = time.perf_counter(), 0
-    while (elapsed := time.perf_counter() - start) < seconds:
-        work()
-        done += each
-    return done / elapsed
-
-
-def duration(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
 
 
 def in_turns(contenders: Mapping[str, Callable[[], float]], repeats: int) -> dict[str, list[float]]:

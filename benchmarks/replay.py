@@ -11,7 +11,8 @@ from functools import partial
 import numpy as np
 import peers
 import workloads
-from measuring import duration, heap_mb, in_turns, rate, ratio, row, scratch, serving, spread, table
+from measuring import heap_mb, in_turns, ratio, row, scratch, serving, spread, table
+from timing import duration, rate
 from workloads import ATARI, OTHERS, TRAINED, ZPD_GAMES
 
 from zpdrl.client import Lesson, Registry, connect

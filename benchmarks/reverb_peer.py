@@ -12,6 +12,7 @@ import reverb
 import tensorflow as tf
 from answering import answer
 from reverb import structured_writer
+from timing import rate
 
 TABLES = ("1", "2", "5", "10", "structured", "prioritized")
 
@@ -99,11 +100,7 @@ class Peer:
 
         for _ in range(4 + 1024 // batch):
             take()
-        start, taken = time.perf_counter(), 0
-        while (elapsed := time.perf_counter() - start) < milliseconds / 1000:
-            take()
-            taken += batch
-        return taken / elapsed
+        return rate(take, batch, milliseconds / 1000)
 
 
 if __name__ == "__main__":

@@ -12,8 +12,9 @@ from pathlib import Path
 
 import numpy as np
 import workloads
-from measuring import channel, duration, heap_mb, in_turns, ratio, row, scratch, serving, spread, table
+from measuring import channel, heap_mb, in_turns, ratio, row, scratch, serving, spread, table
 from replay import sustained
+from timing import duration
 
 from zpdrl.client import Registry, connect
 from zpdrl.experience.checks import frames_through

@@ -19,7 +19,8 @@ from statistics import median
 from typing import Any
 
 import torch
-from measuring import ask, in_turns, process, rate, ratio, row, scratch, serving, spread, table
+from measuring import ask, in_turns, process, ratio, row, scratch, serving, spread, table
+from timing import rate
 from torch.utils.flop_counter import FlopCounterMode
 
 from zpdrl.client import connect
