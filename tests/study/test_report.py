@@ -77,6 +77,15 @@ def report(tmp_path_factory):
     return write_report(folder.path).parent
 
 
+def finished_study(scratch, arms):
+    """Of one seed, with runs still to be written."""
+    plan, folder = plan_of(write_study(scratch, GRID + arms), seeds=[1]), StudyFolder(scratch / "out")
+    folder.write_plan(plan)
+    for cell in plan.cells:
+        folder.write_outcome(cell, Outcome("finished"))
+    return plan, folder
+
+
 def columns(rows, *keys):
     return [tuple(row[key] for key in keys) for row in rows]
 
@@ -105,11 +114,7 @@ def test_costs_are_geometric_means_and_ratios_to_the_first_arm(report):
 
 
 def test_an_arm_that_fails_sooner_gets_no_ratio(tmp_path):
-    plan = plan_of(write_study(tmp_path, GRID + "[arms]\nlong = {}\nshort.steps = 200"), seeds=[1])
-    folder = StudyFolder(tmp_path / "out")
-    folder.write_plan(plan)
-    for cell in plan.cells:
-        folder.write_outcome(cell, Outcome("finished"))
+    plan, folder = finished_study(tmp_path, "[arms]\nlong = {}\nshort.steps = 200")
     for cell in plan.cells[1:]:
         write_run(folder.run(cell), cell.settings, [0] * (cell.settings.steps // 100))
     exhibit = relative_cost(read_results(folder.path), ["long", "short"], ["CartPole-v1"])
@@ -123,11 +128,7 @@ def test_a_lucky_first_episode_does_not_reach_the_level(tmp_path):
 
 
 def test_the_level_is_that_of_the_reused_teacher_and_not_of_an_earlier_arms(tmp_path):
-    plan = plan_of(write_study(tmp_path, GRID + '[arms]\nguest.teacher = "guest"\nown = {}'), seeds=[1])
-    folder = StudyFolder(tmp_path / "out")
-    folder.write_plan(plan)
-    for cell in plan.cells:
-        folder.write_outcome(cell, Outcome("finished"))
+    plan, folder = finished_study(tmp_path, '[arms]\nguest.teacher = "guest"\nown = {}')
     write_run(folder.run(plan.cells[1]), plan.cells[1].settings, [10, 50, 95], ladder=[0, 10])
     write_run(folder.run(plan.cells[2]), plan.cells[2].settings, [10, 95, 95])
     results = read_results(folder.path)
