@@ -1,10 +1,12 @@
 """The faster forms of a layer against PyTorch's plain ones."""
 
+import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 from torch.nn import functional
 
-from zpdrl.learner.encoders import convolve
+from zpdrl.learner.encoders import Picture, SmallGrid, convolve, encoder_for
 from zpdrl.learner.networks import linear
 
 
@@ -35,3 +37,22 @@ def test_a_strided_convolution(width, kernel, stride, padding):
         (8, 4, kernel, kernel),
         (8,),
     )
+
+
+@pytest.mark.parametrize("padded", [False, True])
+@pytest.mark.parametrize("rows", [1, 5])
+@pytest.mark.parametrize(
+    "space",
+    [spaces.Box(0, 1, (10, 10, 4), bool), spaces.Box(0, 4, (2, 5, 7), np.uint8), spaces.Box(-1, 1, (3, 3, 1))],
+    ids=str,
+)
+def test_a_small_grid_has_a_convolutions_features_in_their_order(space, rows, padded):
+    fast, plain = encoder_for(space, padded), Picture(space, padded)
+    assert isinstance(fast, SmallGrid)
+    grids = torch.from_numpy(np.random.default_rng(0).integers(3, size=(rows, *space.shape)).astype(space.dtype))
+
+    def with_weights(encoder):
+        inputs, names = encoder.input(grids, torch.float32), list(encoder.state_dict())
+        return lambda *weights: torch.func.functional_call(encoder, dict(zip(names, weights, strict=True)), inputs)
+
+    assert_same_values_and_gradients(with_weights(fast), with_weights(plain), *(p.shape for p in plain.parameters()))

@@ -4,7 +4,7 @@ An encoder's `input` does the work that needs no weights, and its `forward` the 
 """
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -19,6 +19,8 @@ _CONVOLUTIONS = {
     "pixels": [(32, 8, 4, 2), (64, 4, 2, 2), (64, 3, 1, 1)],
     "grid": [(16, 3, 1, 1)],
 }
+# Past this, copying a grid's patches costs more than it saves.
+_SMALL_GRID_VALUES = 1024
 
 
 def _scale(space: spaces.Space[Any]) -> float:
@@ -96,16 +98,42 @@ class Picture(nn.Module):
         self.size = channels * math.prod(sides)
 
     def input(self, x: Tensor, dtype: torch.dtype) -> Tensor:
-        x = x.view(torch.uint8) if x.dtype == torch.bool else x  # bytes convert with a vectorised kernel
-        return channels_last(x.permute(self.order).reshape(-1, *self.shape)).to(dtype)
+        return channels_last(self._channels_first(x)).to(dtype)
 
     def forward(self, x: Tensor) -> Tensor:
         layer: Any
         for depth, layer in enumerate(self.layers):
-            # Scaling the first filters is far less work than scaling the pixels, and bytes are exact in bf16.
-            weight = layer.weight * self.scale if depth == 0 and self.scale != 1 else layer.weight
-            x = convolve(x, weight, layer.bias, layer.stride[0], layer.padding[0]).relu_()
+            x = convolve(x, self._filters(depth), layer.bias, layer.stride[0], layer.padding[0]).relu_()
         return x.permute(0, 2, 3, 1).flatten(1)  # the order it has in memory, so nothing is copied
+
+    def _channels_first(self, x: Tensor) -> Tensor:
+        x = x.view(torch.uint8) if x.dtype == torch.bool else x  # bytes convert with a vectorised kernel
+        return x.permute(self.order).reshape(-1, *self.shape)
+
+    def _filters(self, depth: int) -> Tensor:
+        # Scaling the first filters is far less work than scaling the pixels, and bytes are exact in bf16.
+        weight = cast(Tensor, self.layers[depth].weight)
+        return weight * self.scale if depth == 0 and self.scale != 1 else weight
+
+
+class SmallGrid(Picture):
+    """The same features, as one product with the grid's patches: setting up a convolution takes longer than that.
+
+    The batch is the last axis throughout, which makes every copy one of long runs.
+    """
+
+    def input(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        layer: Any = self.layers[0]
+        kernel, padding = layer.kernel_size[0], layer.padding[0]
+        x = self._channels_first(x).permute(1, 2, 3, 0).to(dtype, memory_format=torch.contiguous_format)
+        x = functional.pad(x, (0, 0, *[padding] * 4)) if padding else x
+        patches = x.unfold(1, kernel, 1).unfold(2, kernel, 1).permute(4, 5, 0, 1, 2, 3)
+        return patches.reshape(kernel * kernel * len(x), -1, x.shape[-1])
+
+    def forward(self, x: Tensor) -> Tensor:
+        filters, bias = self._filters(0).permute(0, 2, 3, 1).flatten(1), cast(Tensor, self.layers[0].bias)
+        features = torch.addmm(bias.unsqueeze(1), filters, x.flatten(1)).relu_()
+        return features.view(-1, *x.shape[1:]).transpose(0, 1).flatten(0, 1).t()
 
 
 def encoder_for(space: spaces.Space[Any], padded: bool) -> Numbers | OneHot | Picture:
@@ -114,5 +142,6 @@ def encoder_for(space: spaces.Space[Any], padded: bool) -> Numbers | OneHot | Pi
     if isinstance(space, spaces.MultiDiscrete):
         return OneHot(space.nvec, space.start)
     if isinstance(space, spaces.Box) and family_of(space) != "vector":
-        return Picture(space, padded)
+        small = family_of(space) == "grid" and math.prod(space.shape) <= _SMALL_GRID_VALUES
+        return (SmallGrid if small else Picture)(space, padded)
     return Numbers(space)

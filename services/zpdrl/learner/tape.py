@@ -89,7 +89,7 @@ def _in_place(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
 def _into(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> Callable[[], object]:
     """The call again, with its results landing where they did."""
     name = op.overloadpacket.__name__
-    if name == "_to_copy":
+    if name in ("_to_copy", "clone"):
         return partial(result.copy_, args[0])
     if name in _BOUND:
         return partial(getattr(torch, name), *args, **kwargs, out=result)
