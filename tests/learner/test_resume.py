@@ -9,13 +9,13 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from tests.learner.toys import LENGTH, echo
+from tests.learner.toys import LENGTH, as_first_released, echo
 from zpdrl.client import Recorder
 from zpdrl.errors import DataLossError, FailedPreconditionError
 from zpdrl.learner import training
 from zpdrl.learner.agent import Agent
 from zpdrl.learner.checkpoint import load_checkpoint
-from zpdrl.learner.runs import CHECKPOINT, read_run
+from zpdrl.learner.runs import CHECKPOINT, SETTINGS, read_run
 from zpdrl.learner.settings import resolve
 from zpdrl.learner.signals import StoppedError
 from zpdrl.learner.training import train
@@ -152,3 +152,11 @@ def test_a_damaged_or_newer_checkpoint_is_refused(tmp_path):
     (tmp_path / "cut").write_bytes((tmp_path / "newer").read_bytes()[:-10])
     with pytest.raises(DataLossError, match="damaged"):
         load_checkpoint(tmp_path / "cut")
+
+
+def test_a_presets_run_from_the_first_release_resumes(registry, tmp_path):
+    settings = resolve({"env": "CartPole-v1", "preset": "dopamine-dqn", "steps": 200, "hidden": 8})
+    with pytest.raises(StoppedError):
+        train(settings, registry, tmp_path, on_progress=signal_at(100, signal.SIGTERM))
+    (tmp_path / SETTINGS).write_text(as_first_released(settings))
+    assert train(settings, registry, tmp_path, resume=True).end["step"] == 200

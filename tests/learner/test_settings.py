@@ -78,7 +78,7 @@ def test_the_taught_recipe_reaches_neither_the_untaught_nor_the_papers():
         resolve({"env": "Pong"} | own) for own in ({"teacher": "t"}, {"teacher": "t", "recipe": "plain"}, {})
     )
     assert (taught.pretrain, taught.warmup, taught.n_step, taught.layer_norm) == (10_000, 0, 3, True)
-    assert set(paper.differences(alone)) == {"teacher", "recipe", "l2"}
+    assert set(paper.differences(alone)) == {"teacher", "l2"}
     assert resolve({"env": "Pong", "teacher": "t", "steps": 400}).pretrain == 100
     assert set(resolve({"env": "Pong", "teacher": "t", "share": 0}).differences(alone)) == {"teacher", "share", "l2"}
     for preset in PRESETS:

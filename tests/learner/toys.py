@@ -1,5 +1,8 @@
 """Environments that a working agent masters in a few hundred updates."""
 
+import json
+from dataclasses import asdict
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
@@ -61,3 +64,9 @@ def echo(kind="discrete", **overrides):
         "eval_epsilon": 0,
         "threads": 1,
     } | overrides
+
+
+def as_first_released(settings):
+    """A run's settings as version 0.1.0 stored them."""
+    later = {"recipe", "margin_decay", "pretrain", "layer_norm", "capture", "overlap"}
+    return json.dumps({key: value for key, value in asdict(settings).items() if key not in later})

@@ -5,6 +5,7 @@ import gymnasium as gym
 import pytest
 
 from tests.counting import Player
+from tests.learner.toys import as_first_released
 from tests.study.studying import GRID, plan_of, write_study
 from zpdrl.errors import AlreadyExistsError, FailedPreconditionError, InvalidArgumentError, NotFoundError
 from zpdrl.learner.runs import read_run
@@ -13,6 +14,7 @@ from zpdrl.study.folder import StudyFolder
 from zpdrl.study.report.curves import learning_curves
 from zpdrl.study.report.results import read_results
 from zpdrl.study.runner import run_study
+from zpdrl.study.teachers import is_trained
 
 ONE_ARM = GRID.replace("[1, 2]", "[1]") + "[arms.a]"
 
@@ -54,6 +56,14 @@ def test_a_teacher_that_only_has_the_name_is_not_reused(tmp_path, run, registry,
     train(replace(plan.cells[0].settings, gamma=0.5), registry, tmp_path / "impostor")
     assert run(plan) == {0: "failed", 1: "failed"}
     assert "zpdrl teachers delete" in folder.outcome(plan.cells[0]).message
+
+
+@pytest.mark.parametrize(("layer_norm", "reused"), [(False, True), (True, False)])
+def test_a_teacher_from_the_first_release_lacks_only_the_later_settings(tmp_path, registry, layer_norm, reused):
+    cell, env = plan_of(write_study(tmp_path, ONE_ARM)).cells[0], gym.make("CartPole-v1")
+    with registry.recorder(cell.name, env, settings={"learner": as_first_released(cell.settings)}) as recorder:
+        Player(env).play(recorder, cell.settings.steps)
+    assert is_trained(replace(cell, settings=replace(cell.settings, layer_norm=layer_norm)), registry) == reused
 
 
 def test_a_deleted_teacher_is_trained_again_only_if_a_student_needs_it(tmp_path, run, registry, folder):

@@ -84,3 +84,8 @@ def test_a_dry_run_lists_and_estimates_and_leaves_nothing(tmp_path):
     assert "runs 10, of which 1 train teachers; 10 are left to run" in lines
     assert [line.split()[:2] for line in lines[-4:-2]] == [["time", "about"], ["disk", "about"]]
     assert not list(tmp_path.iterdir())
+
+
+def test_cells_keep_the_names_that_the_first_release_gave_them():
+    teacher, student, *_ = plan_of("zpd", environments=["Alien"]).cells
+    assert (teacher.name, student.name) == ("alien-v5-teacher-747b3c2306", "alien-v5-0-ahead-seed1-362b756e5f")

@@ -73,4 +73,7 @@ def _require_vacant_or_same(folder: Path, settings: Settings, resume: bool) -> N
         raise AlreadyExistsError(f"{folder} holds a run already. Continue it with --resume, or choose another --out.")
     elif changed := read_settings(folder).differences(settings):
         listing = "; ".join(f"{key} was {old!r} and is now {new!r}" for key, (old, new) in changed.items())
-        raise FailedPreconditionError(f"{folder} holds a run with other settings: {listing}. Choose another --out.")
+        raise FailedPreconditionError(
+            f"{folder} holds a run with other settings: {listing}. Choose another --out, or continue that run with: "
+            f"zpdrl train --resume --out {folder}"
+        )

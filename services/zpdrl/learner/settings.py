@@ -105,10 +105,14 @@ class Settings:
     def differences(self, other: "Settings") -> dict[str, tuple[object, object]]:
         """The settings that make `other` a different experiment, each with both values."""
         theirs = asdict(other)
-        return {k: (v, theirs[k]) for k, v in asdict(self).items() if v != theirs[k] and k not in MACHINE}
+        return {k: (v, theirs[k]) for k, v in asdict(self).items() if v != theirs[k] and k not in _NO_EXPERIMENT}
 
 
 MACHINE = frozenset({"device", "precision", "threads", "capture", "overlap", "log_every", "checkpoint_every"})
+# A recipe only chooses the defaults of other settings.
+_NO_EXPERIMENT = MACHINE | {"recipe"}
+# Stored runs, teachers and cells' names may lack these. Add each new setting here, with a default that changes nothing.
+_OPTIONAL = frozenset({"margin_decay", "pretrain", "layer_norm"})
 
 _TYPES = get_type_hints(Settings)
 _POSITIVE = {
@@ -125,6 +129,12 @@ _LARGEST = {
     "max_episode_steps": 10**8,
 }
 _SIGNED = {"v_min", "v_max"}
+
+
+def experiment(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Of all a run's settings, those that make it the experiment that it is."""
+    unused = {key for key in _OPTIONAL if values.get(key) == getattr(Settings, key)}
+    return {key: value for key, value in values.items() if key not in _NO_EXPERIMENT | unused}
 
 
 def resolve(overrides: Mapping[str, object]) -> Settings:

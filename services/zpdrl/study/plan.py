@@ -10,7 +10,7 @@ from pathlib import Path
 
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError, ZpdrlError
 from zpdrl.learner.catalogue import identify
-from zpdrl.learner.settings import MACHINE, Settings, resolve
+from zpdrl.learner.settings import Settings, experiment, resolve
 from zpdrl.study.definition import Definition, Layer, overriding
 from zpdrl.study.shortening import shortened
 
@@ -123,7 +123,7 @@ def _resolve(layer: Layer, changes: Changes, where: str) -> Settings:
 
 def _name(words: list[str], settings: Settings, more: list[str]) -> str:
     """A changed setting gives a new name, so an old result is never taken for the new one, nor overwritten."""
-    facts = {key: value for key, value in asdict(settings).items() if key not in MACHINE}
+    facts = experiment(asdict(settings))
     source, _, function = settings.strategy.rpartition(":")
     if source.endswith(".py"):
         facts["strategy"] = [sha256(Path(source).read_bytes()).hexdigest(), function]

@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 from zpdrl.client import Recording, Registry
 from zpdrl.errors import NotFoundError
-from zpdrl.learner.settings import MACHINE
+from zpdrl.learner.settings import experiment
 from zpdrl.study.plan import Cell
 
 
@@ -21,8 +21,7 @@ def is_trained(cell: Cell, registry: Registry) -> bool:
     recording = recording_of(cell, registry)
     if not recording or not recording.finished or recording.steps < cell.settings.steps:
         return False
-    trained = json.loads(recording.settings.get("learner", "{}"))
-    return all(trained.get(key) == value for key, value in asdict(cell.settings).items() if key not in MACHINE)
+    return experiment(json.loads(recording.settings.get("learner", "{}"))) == experiment(asdict(cell.settings))
 
 
 def has_lost_score(teacher: str | None, registry: Registry) -> bool:
