@@ -212,3 +212,11 @@ def test_wrong_arguments_say_what_to_pass(registry):
         buffer.sample()
     with pytest.raises(InvalidArgumentError, match="`lanes`"):
         buffer.extend(env.rollout(4, break_when_any_done=False).reshape(2, 2))
+
+
+def test_a_new_collector_may_follow_one_that_played_a_single_episode(registry):
+    buffer = LessonBuffer(registry, None, env := envs.GymWrapper(Counting([4])))
+    for _ in range(2):
+        for batch in Collector(env, None, frames_per_batch=4, total_frames=4):
+            buffer.extend(batch)
+    assert buffer.write_count == 8

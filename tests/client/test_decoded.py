@@ -1,5 +1,7 @@
 """Batches gathered from decoded frames, against those decoded as they are drawn."""
 
+import math
+
 import pytest
 
 from tests.client.test_lesson import as_bytes
@@ -56,3 +58,10 @@ def test_batches_drawn_ahead_outlive_the_steps_that_the_replay_drops(registry):
             return seen
 
     assert batches(checkpoint=True) == batches(checkpoint=False)
+
+
+@pytest.mark.parametrize("limit", [10**15, math.inf])
+def test_a_limit_may_be_more_than_the_machine_has(registry, limit):
+    record_ladder(registry, "ladder", [0, 4])
+    with lesson_of(registry, "zone", decoded_limit=limit, memory_limit=limit) as ample:
+        assert as_bytes(ample.sample(8)) == as_bytes(lesson_of(registry, "zone", decoded_limit=0).sample(8))

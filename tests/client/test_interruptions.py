@@ -6,6 +6,7 @@ import os
 import random
 import signal
 import threading
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from tests.counting import Counting, Player, Spy, assert_rows_exact, assert_same
 from tests.serving import Served
 from zpdrl.client import connect, record
 from zpdrl.client.interrupts import uninterrupted
-from zpdrl.errors import DataLossError, InvalidArgumentError, UnavailableError
+from zpdrl.errors import AbortedError, DataLossError, InvalidArgumentError, UnavailableError
 
 
 @pytest.fixture(autouse=True)
@@ -107,3 +108,41 @@ def test_state_survives_a_torch_checkpoint_and_damage_is_noticed(registry):
         registry.lesson(None, env, resume=saved[0] | {"checkpoint": b"x"})
     with pytest.raises(InvalidArgumentError, match="not the state of a lesson"):
         registry.lesson(None, env, resume=saved[1])
+
+
+@pytest.mark.parametrize("fenced", ["before it closed", "after it closed"])
+def test_a_fenced_lesson_gives_no_state_to_write_over_its_successors(address, registry, fenced):
+    with connect(address) as own:
+        with contextlib.suppress(AbortedError), own.lesson(None, Counting()) as old:
+            old.report([1.0] * 20)
+            saved = old.state_dict()
+            if fenced == "after it closed":
+                old.close()
+            registry.lesson(None, Counting(), resume=saved)
+        with pytest.raises(AbortedError):
+            old.state_dict()
+    if fenced == "before it closed":
+        with pytest.raises(AbortedError):
+            old.state_dict()
+
+
+@pytest.mark.parametrize("resumed", [False, True])
+def test_a_window_that_closes_in_an_outage_gets_the_first_weights_after_it(tmp_path, resumed):
+    env, now = Counting([5, 900], shape=(4,)), {"step": np.array([100])}
+    player, options = Player(env), {"snapshot_every": 100, "weights": lambda: now}
+    with Served(tmp_path / "store") as served, connect(served.address, patience=0) as registry:
+        recorder = registry.recorder("run", env, **options)
+        player.play(recorder, 99)
+        served.kill()
+        with pytest.raises(UnavailableError):
+            player.play(recorder, 1)
+        saved = recorder.state_dict()
+        served.start()
+        registry._rpc._reach = replace(registry._rpc._reach, patience=30)
+        if resumed:
+            recorder = registry.recorder("run", env, resume=saved, **options)
+        for step in range(101, 110):
+            now["step"][0] = step
+            player.play(recorder, 1)
+        recorder.flush()
+        assert registry.weights("run", 0)["step"] == 101

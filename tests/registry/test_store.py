@@ -232,6 +232,13 @@ def test_an_empty_registry_never_pushes_out_backups(registry, tmp_path):
     record_ladder(registry, "ladder", [0])
     real = registry.backup(tmp_path, keep=1)
     registry.delete("ladder")
-    with pytest.raises(FailedPreconditionError, match="no teachers"):
+    with pytest.raises(FailedPreconditionError, match="is empty"):
         registry.backup(tmp_path, keep=1)
     assert list(tmp_path.iterdir()) == [real]
+
+
+def test_a_new_store_rotates_its_own_backups_alone(registry, tmp_path):
+    of_a_lost_store = registry.backup(tmp_path, keep=1)
+    registry.lesson(None, Counting()).close()
+    latest = [registry.backup(tmp_path, keep=2) for _ in range(4)][-2:]
+    assert sorted(tmp_path.iterdir()) == [of_a_lost_store, *latest]

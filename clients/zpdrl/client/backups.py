@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from zpdrl.client.rpc import Rpc
-from zpdrl.errors import AlreadyExistsError, InvalidArgumentError
+from zpdrl.errors import AlreadyExistsError, FailedPreconditionError, InvalidArgumentError
 from zpdrl.v1.registry_pb2 import BackupStoreRequest, BackupStoreResponse
 
 _PARTIAL = ".zpdrl-partial-"
@@ -16,13 +16,18 @@ _ABANDONED_SECONDS = 3600
 _PATTERN = "zpdrl-????????T??????.??????Z.backup"
 
 
-def save_backup(rpc: Rpc, where: str | os.PathLike[str], keep: int | None) -> Path:
+def save_backup(rpc: Rpc, where: str | os.PathLike[str], keep: int | None, began: float | None) -> Path:
+    """`began` is when the store's oldest record was made. Earlier backups may be all that is left of a lost store."""
     target = Path(where)
     if str(where).endswith("/") and not target.is_dir():
         raise InvalidArgumentError(f"There is no folder {where}. Make it first.")
     if keep is not None and not (target.is_dir() and keep > 0):
         raise InvalidArgumentError(f"`keep` counts the backups in a folder. Make {target} one, and keep at least 1.")
-    path = target / f"zpdrl-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}Z.backup" if target.is_dir() else target
+    if keep and began is None and any(target.glob(_PATTERN)):
+        raise FailedPreconditionError(
+            f"The registry is empty, so its backup must not become the latest in {target}. If it had data, restore it."
+        )
+    path = target / _name_at(time.time()) if target.is_dir() else target
     if path.exists():
         raise AlreadyExistsError(f"{path} exists already. Name a new file, or a folder.")
     if not path.parent.is_dir():
@@ -38,8 +43,13 @@ def save_backup(rpc: Rpc, where: str | os.PathLike[str], keep: int | None) -> Pa
         rpc.retrying(lambda: _download(rpc, partial))
         partial.rename(path)
     for old in sorted(target.glob(_PATTERN))[:-keep] if keep else ():
-        old.unlink()
+        if began is not None and old.name > _name_at(began):
+            old.unlink()
     return path
+
+
+def _name_at(moment: float) -> str:
+    return f"zpdrl-{datetime.fromtimestamp(moment, UTC):%Y%m%dT%H%M%S.%f}Z.backup"
 
 
 def _download(rpc: Rpc, path: Path) -> None:

@@ -1,6 +1,5 @@
 """Makes any off-policy learner a student."""
 
-import math
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,14 +14,14 @@ from zpdrl.client.environments import Description
 from zpdrl.client.feeds import Feed, HostedFeed
 from zpdrl.client.interrupts import uninterrupted
 from zpdrl.client.local_feed import LocalFeed
-from zpdrl.client.memory import TeacherCache, usual_decoded_limit
+from zpdrl.client.memory import TeacherCache, decoded_bytes
 from zpdrl.client.observer import Info, Observer
 from zpdrl.client.outbox import MOST_REQUESTS
 from zpdrl.client.prefetch import Prefetcher
 from zpdrl.client.reporter import Reporter, StrategyFunction
 from zpdrl.client.rpc import Rpc
 from zpdrl.client.views import Episode, Event, Selection
-from zpdrl.errors import FailedPreconditionError, InvalidArgumentError, ZpdrlError
+from zpdrl.errors import AbortedError, FailedPreconditionError, InvalidArgumentError, ZpdrlError
 from zpdrl.experience.batch import Batch
 from zpdrl.experience.checks import MAX_STEPS_A_CALL, check_rewards
 from zpdrl.v1 import resources_pb2
@@ -51,7 +50,7 @@ class LearnerOptions:
         if not isinstance(self.priority_exponent, Real) or not 0 <= float(self.priority_exponent) <= 1:
             raise InvalidArgumentError(f"priority_exponent is {self.priority_exponent}. Use a value from 0 to 1.")
         for name, limit in (("memory_limit", self.memory_limit), ("decoded_limit", self.decoded_limit)):
-            if limit is not None and not (isinstance(limit, Real) and 0 <= limit < math.inf):
+            if limit is not None and not (isinstance(limit, Real) and float(limit) >= 0):
                 raise InvalidArgumentError(f"{name} is {limit!r}. Give a number of bytes.")
 
 
@@ -88,7 +87,7 @@ class Lesson:
             self._feed = HostedFeed(rpc, lesson, layout, saved.parts)
         else:
             cache = TeacherCache(rpc, teacher, lesson.settings.n_step, options.memory_limit) if teacher else None
-            limit = usual_decoded_limit() if options.decoded_limit is None else int(options.decoded_limit)
+            limit = decoded_bytes(options.decoded_limit)
             self._feed = LocalFeed(lesson, layout, self._reporter, cache, options.priority_exponent, limit, saved.parts)
         self._blended = Prefetcher(layout, partial(self._feed.draw, False), pb.Cursor())
         self._taught = Prefetcher(layout, partial(self._feed.draw, True), pb.Cursor(batches=_FIRST_TEACHER_BATCH))
@@ -97,6 +96,7 @@ class Lesson:
         self._has_row: bool = saved.header.get("has_row", False)
         self._fresh_at: int = saved.header.get("fresh_at", 0)
         self._closed = False
+        self._fenced: AbortedError | None = None
         # The episodes that the last `observe` ended, even if it raised.
         self.ended: list[Episode] = []
         for name, prefetcher in self._prefetchers.items():
@@ -204,7 +204,9 @@ class Lesson:
         What the registry cannot take now is kept in it.
         """
         reporter = self._reporter
-        if not self._closed:
+        if self._fenced:
+            raise self._fenced
+        if not (self._closed and self._rpc.closed):
             with suppress(*state.POSTPONED):
                 self._feed.flush()
             with suppress(*state.POSTPONED):
@@ -241,7 +243,11 @@ class Lesson:
     def close(self) -> None:
         """Sends the last steps. The lesson stays in the registry, and can be resumed."""
         if not self._closed:
-            self.pause()
+            try:
+                self.pause()
+            except AbortedError as error:
+                self._fenced = error  # For `state_dict`, which can't ask once the connection is closed too.
+                raise
             self._closed = True
 
     def __enter__(self) -> Self:

@@ -148,9 +148,11 @@ class TeacherCache:
                 self._cached_bytes += reply.chunk.count * self._bytes_a_step
 
 
-def usual_decoded_limit() -> int:
-    """A quarter of the memory, divided by the cores, so that a learner on every core is still safe."""
-    return memory_bytes() // (4 * (os.cpu_count() or 1))
+def decoded_bytes(limit: float | None) -> int:
+    """By default a quarter of the memory, divided by the cores, so that a learner on every core is still safe."""
+    if limit is None:
+        return memory_bytes() // (4 * (os.cpu_count() or 1))
+    return int(min(limit, 0.9 * memory_bytes()))  # It is reserved at once, and the kernel refuses more than there is.
 
 
 def memory_bytes() -> int:

@@ -41,6 +41,8 @@ class Recorder:
         self._window_start = recording.snapshots[-1].stop if recording.snapshots else 0
         # The indices of the snapshots that are waiting for their weights.
         self._unweighted: list[int] = saved.header.get("unweighted", [])
+        # Whether a window may have closed. It stays so through an outage, until a flush has the reply.
+        self._flush_due = bool(self._writer.outbox.requests)
         self._staged, self._closed = recording.staged, False
         self._tried_weights = False
         # Whether a clean end of the connection's `with` block finishes it, as for a wrapper that was not closed.
@@ -73,15 +75,15 @@ class Recorder:
             self.flush()
 
     def _add(self, steps: Iterable[tuple[Step, float | None]]) -> list[Episode]:
-        writer, ended, due = self._writer, [], bool(self._unweighted)
+        writer, ended = self._writer, []
         for step, score in steps:
             if score is not None:
                 ended.append(Episode(writer.steps, score))
             writer.add(step, score)
             # A window can close at its full length, or after that where an episode ends. Its weights are of then.
             overdue = writer.steps - self._window_start - self._every
-            due |= self._every > 0 and (overdue == 0 or (overdue > 0 and score is not None))
-        if due:
+            self._flush_due |= self._every > 0 and (overdue == 0 or (overdue > 0 and score is not None))
+        if self._flush_due or self._unweighted:
             self.flush()
         elif writer.outbox.waiting:
             writer.send(self._note, wait=False)
@@ -95,6 +97,7 @@ class Recorder:
     def flush(self) -> None:
         """Waits until every step so far is on the registry's disk."""
         self._writer.flush(self._note)
+        self._flush_due = False
         while self._unweighted:
             self._put_weights(self._unweighted[0], self._encode(None))
             del self._unweighted[0]

@@ -223,13 +223,9 @@ class Registry:
         return [Finding(reply.subject, reply.bytes, reply.problem) for reply in replies]
 
     def backup(self, path: str | os.PathLike[str], keep: int | None = None) -> Path:
-        """Copies the store as of one moment to a new file, or into a folder, of whose backups `keep` then remain."""
-        if keep and not self.teachers():
-            # As after a lost volume, whose empty store must not push out the real backups.
-            raise FailedPreconditionError(
-                "The registry has no teachers, so it is not backed up over older copies. If it had some, restore it."
-            )
-        return save_backup(self._rpc, path, keep)
+        """Copies the store as of one moment to a new file, or into a folder, where `keep` of its backups remain."""
+        records: list[Recording | LessonSummary] = [*self.teachers(), *self.lessons()] if keep else []
+        return save_backup(self._rpc, path, keep, min((each.create_time for each in records), default=None))
 
     def close(self) -> None:
         """Closes the recorders and lessons that are still open, so that their last steps are kept, and disconnects."""

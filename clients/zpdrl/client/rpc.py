@@ -175,6 +175,10 @@ class Rpc:
     def stop_retrying(self) -> None:
         self._reach = replace(self._reach, patience=0.0)
 
+    @property
+    def closed(self) -> bool:
+        return self._process is None
+
     def close(self) -> None:
         if self._process == os.getpid():
             self._process = None

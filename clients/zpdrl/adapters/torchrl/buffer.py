@@ -44,7 +44,7 @@ class LessonBuffer:
     ) -> None:
         self.batch_size, self.beta, self._prioritized = batch_size, beta, prioritized
         self._registry, self._schema = registry, schema(env, observation_keys, lanes)
-        self._check = CollectorCheck(has_scores=bool(self._schema.score_key))
+        self._check = CollectorCheck(bool(self._schema.score_key), self._schema.observations)
         self._open = partial(
             registry.lesson, teacher, self._schema.outline, capacity=capacity, gamma=gamma, n_step=n_step, **options
         )
@@ -131,6 +131,7 @@ class LessonBuffer:
         replaced = self.lesson
         replaced.close()
         self.lesson = self._open(resume={name: part.numpy(force=True).tobytes() for name, part in state.items()})
+        self._check.restart()
         if replaced.id != self.lesson.id and not replaced.steps:
             self._registry.delete_lesson(replaced.id)
 

@@ -1,6 +1,9 @@
 """Refuses the collectors whose batches would give wrong rows or scores in silence."""
 
+from collections.abc import Iterable
+
 from tensordict import TensorDictBase
+from torch import Tensor
 
 from zpdrl.errors import InvalidArgumentError
 
@@ -8,10 +11,14 @@ from zpdrl.errors import InvalidArgumentError
 class CollectorCheck:
     """Follows each lane's trajectory from one batch to the next. `has_scores` is whether a RewardSum keeps them."""
 
-    def __init__(self, has_scores: bool) -> None:
-        self._has_scores = has_scores
+    def __init__(self, has_scores: bool, observation_keys: Iterable[str]) -> None:
+        self._has_scores, self._keys = has_scores, list(observation_keys)
+        self.restart()
+
+    def restart(self) -> None:
         # For each lane, the id of its last trajectory and whether that was done.
         self._ends: list[tuple[int, bool]] = []
+        self._last_obs: list[Tensor] = []
         self._interrupted: set[int] = set()
 
     def __call__(self, steps: TensorDictBase) -> None:
@@ -20,8 +27,9 @@ class CollectorCheck:
             raise InvalidArgumentError("The steps are n-step returns already. Leave out MultiStep, and pass n_step.")
         if (ids := steps.get(("collector", "traj_ids"), None)) is None:
             return
-        for (last, done), first in zip(self._ends, ids[:, 0].tolist(), strict=False):
-            if done and first == last:
+        for lane, ((last, done), first) in enumerate(zip(self._ends, ids[:, 0].tolist(), strict=False)):
+            # The id alone may be that of a new collector's first trajectory.
+            if done and first == last and self._continues(steps, lane):
                 raise InvalidArgumentError(
                     "An episode goes on after it was done, so its parts would be scored. Leave out set_truncated."
                 )
@@ -33,3 +41,7 @@ class CollectorCheck:
                     )
                 self._interrupted.add(last)
         self._ends = list(zip(ids[:, -1].tolist(), steps["next", "done"][:, -1].ravel().tolist(), strict=True))
+        self._last_obs = [steps["next", key][:, -1].clone() for key in self._keys]
+
+    def _continues(self, steps: TensorDictBase, lane: int) -> bool:
+        return all(steps[key][lane, 0].equal(last[lane]) for key, last in zip(self._keys, self._last_obs, strict=True))
