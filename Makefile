@@ -10,7 +10,12 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[learner,minatar,box2d,sb3,torchrl,minari,dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[learner,minatar,sb3,torchrl,minari,dev]'
+	touch $@
+
+# Apart, so that the demo needs no compiler where Box2D has no wheel.
+.venv/box2d: .venv/installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[box2d]'
 	touch $@
 
 .venv-protos/installed: proto/requirements.txt
@@ -25,7 +30,7 @@ install: .venv/installed
 demo: install
 	$(BIN)/zpdrl demo
 
-test: install
+test: .venv/box2d
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: install check-stubs

@@ -13,6 +13,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv,
 from torch import nn
 
 from zpdrl.learner.catalogue import identify, make_single
+from zpdrl.learner.machine import tuned_for
 from zpdrl.learner.settings import Settings
 from zpdrl.teaching.sync import SyncRule
 
@@ -54,8 +55,6 @@ def ale_vector(lanes: int) -> VecEnv:
 
 
 def train(settings: Settings, vector: str, on_step: Callable[[int], None]) -> None:
-    torch.set_num_threads(settings.threads or os.cpu_count() or 1)
-    torch.set_flush_denormal(True)
     family, policy = identify(settings.env).family, {"optimizer_kwargs": {"fused": True}}
     if family != "atari":
         env = DummyVecEnv([partial(make_single, settings.env)] * settings.lanes)
@@ -82,4 +81,5 @@ def train(settings: Settings, vector: str, on_step: Callable[[int], None]) -> No
         device=settings.device,
         seed=0,
     )
-    model.learn(10**9, lambda *_: on_step(model.num_timesteps) or True)
+    with tuned_for(settings):  # zpdrl's threads and its settings for malloc and denormal numbers
+        model.learn(10**9, lambda *_: on_step(model.num_timesteps) or True)
