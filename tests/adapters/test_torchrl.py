@@ -214,9 +214,21 @@ def test_wrong_arguments_say_what_to_pass(registry):
         buffer.extend(env.rollout(4, break_when_any_done=False).reshape(2, 2))
 
 
-def test_a_new_collector_may_follow_one_that_played_a_single_episode(registry):
-    buffer = LessonBuffer(registry, None, env := envs.GymWrapper(Counting([4])))
+def nested_with_nan(env):
+    leaves = {"frame": env.observation_space, "nan": gym.spaces.Box(-1, 1, (1,))}
+    space = gym.spaces.Dict({"outer": gym.spaces.Dict(leaves)})
+    return gym.wrappers.TransformObservation(
+        env, lambda frame: {"outer": {"frame": frame, "nan": np.float32([np.nan])}}, space
+    )
+
+
+@pytest.mark.parametrize("wrap", [lambda env: env, nested_with_nan], ids=["plain", "nested"])
+def test_a_new_collector_is_told_from_an_episode_that_goes_on(registry, wrap):
+    buffer = LessonBuffer(registry, None, env := envs.GymWrapper(wrap(Counting([4]))))
     for _ in range(2):
         for batch in Collector(env, None, frames_per_batch=4, total_frames=4):
             buffer.extend(batch)
     assert buffer.write_count == 8
+    with pytest.raises(InvalidArgumentError, match="set_truncated"):
+        for batch in Collector(env, None, frames_per_batch=3, total_frames=6, set_truncated=True):
+            buffer.extend(batch)

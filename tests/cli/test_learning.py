@@ -76,7 +76,7 @@ def test_sigterm_exits_with_an_error_and_the_folder_alone_resumes(zpdrl, address
     with subprocess.Popen(command, cwd=ROOT, stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if "steps/s" in line)
         process.send_signal(signal.SIGTERM)
-        assert "Continue with: zpdrl train --resume --out" in process.stderr.read()
+        assert "Continue with the same registry and: zpdrl train --resume --out" in process.stderr.read()
     assert process.returncode == 1
     assert read_run(tmp_path / "run").end is None
     assert "Trained for 8,000 steps" in zpdrl("train", "--resume", "--out", "run").stdout
@@ -103,3 +103,9 @@ def test_pretraining_without_a_teacher_is_refused():
 def test_the_commands_load_without_the_learners_libraries():
     check = "import sys, zpdrl.cli.learning; print(*{'torch', 'numpy', 'gymnasium'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", check], text=True).strip() == ""
+
+
+def test_a_run_is_not_resumed_under_another_recipe(zpdrl):
+    zpdrl(*train_echo(steps=40), "--out", "runs/one")
+    with pytest.raises(InvalidArgumentError, match="has the tuned recipe"):
+        zpdrl("train", "--resume", "--out", "runs/one", "--set", "recipe=plain")

@@ -37,7 +37,8 @@ def test_backup_restore_and_verify(run, tmp_path):
     assert run("store", "backup", tmp_path / "file").returncode == 0
     assert run("store", "restore", tmp_path / "file", "--registry", tmp_path / "copy").returncode == 0
     assert "is sound" in run("store", "verify", "--registry", tmp_path / "copy").stdout
-    assert "There is no store" in run("store", "backup", tmp_path / "next", "--registry", tmp_path / "cpoy").stderr
+    for command in (["select", "pong", "--reward", "0"], ["store", "backup", tmp_path / "next"]):
+        assert "There is no store" in run(*command, "--registry", tmp_path / "cpoy").stderr
 
 
 @pytest.mark.parametrize(

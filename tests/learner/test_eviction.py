@@ -168,7 +168,9 @@ def test_when_the_registry_stays_away_the_run_is_saved_and_loses_nothing(tmp_pat
         step = load_checkpoint(folder / CHECKPOINT)[0].step
         assert step == saved_at if saved_at else gone_at < step < 400
         assert "has not answered" in str(failure.value)
-        assert f"saved at step {step}. Continue with: zpdrl train --resume --out {folder}" in str(failure.value)
+        assert f"saved at step {step}. Continue with the same registry and: zpdrl train --resume --out {folder}" in str(
+            failure.value
+        )
         before = (folder / METRICS).read_text()
         served.start()
         with connect(served.address) as registry:

@@ -56,3 +56,9 @@ def test_a_small_grid_has_a_convolutions_features_in_their_order(space, rows, pa
         return lambda *weights: torch.func.functional_call(encoder, dict(zip(names, weights, strict=True)), inputs)
 
     assert_same_values_and_gradients(with_weights(fast), with_weights(plain), *(p.shape for p in plain.parameters()))
+
+
+@pytest.mark.parametrize("shape", [(3, 2, 9), (9, 2, 3), (40, 2, 50), (36, 10, 40), (40, 3, 40, 2)])
+def test_a_box_with_a_thin_middle_gets_an_encoder_that_fits(shape):
+    encoder = encoder_for(spaces.Box(0, 1, shape), padded=False)
+    assert encoder(encoder.input(torch.zeros(2, *shape), torch.float32)).shape == (2, encoder.size)

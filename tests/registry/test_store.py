@@ -240,5 +240,6 @@ def test_an_empty_registry_never_pushes_out_backups(registry, tmp_path):
 def test_a_new_store_rotates_its_own_backups_alone(registry, tmp_path):
     of_a_lost_store = registry.backup(tmp_path, keep=1)
     registry.lesson(None, Counting()).close()
-    latest = [registry.backup(tmp_path, keep=2) for _ in range(4)][-2:]
+    with pytest.warns(match=f"{of_a_lost_store.name} is older than all"):
+        latest = [registry.backup(tmp_path, keep=2) for _ in range(4)][-2:]
     assert sorted(tmp_path.iterdir()) == [of_a_lost_store, *latest]

@@ -4,6 +4,7 @@ import os
 import shutil
 import tempfile
 import time
+import warnings
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -45,6 +46,10 @@ def save_backup(rpc: Rpc, where: str | os.PathLike[str], keep: int | None, began
     for old in sorted(target.glob(_PATTERN))[:-keep] if keep else ():
         if began is not None and old.name > _name_at(began):
             old.unlink()
+        else:
+            warnings.warn(
+                f"{old} is older than all the registry holds, so it stays. Restore or delete it.", stacklevel=3
+            )
     return path
 
 

@@ -59,7 +59,10 @@ def train(
     given = {key: value for key, value in flags.items() if key in Settings.__annotations__ and value is not None}
     given |= parse_assignments(set_)
     if resume and out and not env:
-        given = asdict(runs.read_settings(out)) | given
+        saved = runs.read_settings(out)
+        if given.get("recipe", saved.recipe) != saved.recipe:
+            raise InvalidArgumentError(f"{out} has the {saved.recipe} recipe. For another, start a new run.")
+        given = asdict(saved) | given
     settings = resolve(given)
     # A flag that would do nothing is a mistake.
     if strategy and not settings.teacher:

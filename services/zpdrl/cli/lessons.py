@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from zpdrl.cli.options import JsonOption, RegistryOption, connect
+from zpdrl.cli.options import JsonOption, RegistryOption, connect, connect_to_existing
 from zpdrl.cli.printing import pairs, print_facts, print_json, print_table
 from zpdrl.folder import registry_target
 
@@ -31,7 +31,7 @@ def list_lessons(registry: RegistryOption = None, as_json: JsonOption = False) -
 @app.command()
 def show(lesson: Reference, registry: RegistryOption = None, as_json: JsonOption = False) -> None:
     """Show a lesson, with its selections and sync decisions."""
-    with connect(registry) as connection:
+    with connect_to_existing(registry) as connection:
         summary = connection.lesson_summary(lesson)
         events = connection.history(summary.id)
     if as_json:
@@ -61,6 +61,6 @@ def show(lesson: Reference, registry: RegistryOption = None, as_json: JsonOption
 @app.command()
 def delete(lesson: Reference, registry: RegistryOption = None) -> None:
     """Delete a lesson and its hosted replay, for good. Its run cannot be resumed afterwards."""
-    with connect(registry) as connection:
+    with connect_to_existing(registry) as connection:
         connection.delete_lesson(lesson)
     print(f"Deleted lesson {lesson}.")

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from importlib.metadata import version
 from typing import Annotated
 
@@ -43,6 +44,7 @@ def zpdrl(
 def main() -> None:
     # gRPC would otherwise log, beside our message, each failure that it reports.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
         app(prog_name="zpdrl")
     except (ZpdrlError, OSError) as error:

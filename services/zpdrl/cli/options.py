@@ -1,11 +1,13 @@
 """Options that several commands share."""
 
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from zpdrl.errors import InvalidArgumentError
-from zpdrl.folder import DEFAULT_FOLDER, REGISTRY_VARIABLE
+from zpdrl.errors import InvalidArgumentError, NotFoundError
+from zpdrl.folder import DEFAULT_FOLDER, REGISTRY_VARIABLE, is_address, registry_target
 
 if TYPE_CHECKING:
     from zpdrl.client import Registry
@@ -39,3 +41,11 @@ def parse_assignments(
             raise InvalidArgumentError(f"{option} takes KEY=VALUE, as in {example}, not {assignment!r}.")
         pairs[key.strip()] = value.strip()
     return pairs
+
+
+def connect_to_existing(registry: str | None) -> "Registry":
+    """A mistyped folder would otherwise be made, and then verify and back up as an empty store."""
+    target = str(registry_target(registry))
+    if not is_address(target) and not Path(os.path.expanduser(target), "data.mdb").exists():
+        raise NotFoundError(f"There is no store in {target}. Name the registry with --registry.")
+    return connect(target)

@@ -1,32 +1,22 @@
 """`zpdrl store`."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from zpdrl.cli.options import JsonOption, RegistryOption, connect
+from zpdrl.cli.options import JsonOption, RegistryOption, connect_to_existing
 from zpdrl.cli.printing import print_json, print_table
 from zpdrl.cli.serving import HANDOVER_SECONDS, folder_of
-from zpdrl.errors import DataLossError, NotFoundError
-from zpdrl.folder import is_address, registry_target
+from zpdrl.errors import DataLossError
 
 app = typer.Typer(help="Verify, back up and restore a registry's store.", no_args_is_help=True)
-
-
-def _existing(registry: str | None) -> str:
-    """A mistyped folder would otherwise be made, and then verify and back up as an empty store."""
-    target = str(registry_target(registry))
-    if not is_address(target) and not Path(os.path.expanduser(target), "data.mdb").exists():
-        raise NotFoundError(f"There is no store in {target}. Name the registry with --registry.")
-    return target
 
 
 @app.command()
 def verify(registry: RegistryOption = None, as_json: JsonOption = False) -> None:
     """Check every checksum and frame, while the registry goes on serving."""
-    with connect(_existing(registry)) as connection:
+    with connect_to_existing(registry) as connection:
         findings = connection.verify()
     damaged = [finding for finding in findings if finding.problem]
     if as_json:
@@ -42,11 +32,11 @@ def verify(registry: RegistryOption = None, as_json: JsonOption = False) -> None
 @app.command()
 def backup(
     file: Annotated[str, typer.Argument(help="A new file, or a folder in which to make one named after the time.")],
-    keep: Annotated[int | None, typer.Option(min=1, help="Then delete all but this many of the folder's.")] = None,
+    keep: Annotated[int | None, typer.Option(min=1, help="Keep only this many of this store's backups.")] = None,
     registry: RegistryOption = None,
 ) -> None:
     """Copy the store as of one moment into a file, while the registry goes on serving."""
-    with connect(_existing(registry)) as connection:
+    with connect_to_existing(registry) as connection:
         written = connection.backup(file, keep)
     print(f"Wrote {written} ({written.stat().st_size / 1e6:,.1f} MB).")
 

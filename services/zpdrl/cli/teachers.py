@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from zpdrl.cli.options import JsonOption, RegistryOption, connect
+from zpdrl.cli.options import JsonOption, RegistryOption, connect, connect_to_existing
 from zpdrl.cli.printing import pairs, print_facts, print_json, print_table
 from zpdrl.folder import registry_target
 
@@ -41,7 +41,7 @@ def list_teachers(registry: RegistryOption = None, as_json: JsonOption = False) 
 @app.command()
 def show(name: Name, registry: RegistryOption = None, as_json: JsonOption = False) -> None:
     """Show a teacher and its ladder of snapshots."""
-    with connect(registry) as connection:
+    with connect_to_existing(registry) as connection:
         teacher = connection.teacher(name)
     if as_json:
         print_json(teacher)
@@ -66,7 +66,7 @@ def show(name: Name, registry: RegistryOption = None, as_json: JsonOption = Fals
 @app.command()
 def finish(name: Name, registry: RegistryOption = None) -> None:
     """Make a teacher of a recording whose run has stopped. That run cannot be resumed afterwards."""
-    with connect(registry) as connection:
+    with connect_to_existing(registry) as connection:
         teacher = connection.finish(name)
     print(f"{teacher.name} is a teacher, with {teacher.steps:,} steps in {len(teacher.snapshots)} snapshots.")
 
@@ -74,7 +74,7 @@ def finish(name: Name, registry: RegistryOption = None) -> None:
 @app.command()
 def delete(name: Name, registry: RegistryOption = None) -> None:
     """Delete a teacher or an unfinished recording, for good."""
-    with connect(registry) as connection:
+    with connect_to_existing(registry) as connection:
         connection.delete(name)
     print(f"Deleted {name}.")
 
@@ -88,7 +88,7 @@ def select(
     as_json: JsonOption = False,
 ) -> None:
     """Show which snapshots would teach a student with a given score, and why."""
-    with connect(registry) as connection:
+    with connect_to_existing(registry) as connection:
         choice = connection.select(teacher, reward, strategy, seed)
     if as_json:
         print_json(choice)

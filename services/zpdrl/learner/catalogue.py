@@ -56,11 +56,16 @@ def _atari(name: str) -> Identity | None:
     return None
 
 
+def height_axis(shape: tuple[int, ...]) -> int:
+    """Height and width are the neighbouring axes with the largest area; all the others are channels."""
+    return max(range(len(shape) - 1), key=lambda axis: shape[axis] * shape[axis + 1])
+
+
 def family_of(space: gym.Space[Any]) -> Family:
     """Whether one part of an observation is a picture, a small grid of channels, or just numbers."""
     if not isinstance(space, spaces.Box) or not 2 <= len(space.shape) <= 4:
         return "vector"
-    side = sorted(space.shape)[-2]
+    side = min(space.shape[height_axis(space.shape) :][:2])
     if side >= _SMALLEST_PIXELS:
         return "pixels"
     return "grid" if len(space.shape) == 3 and side >= _SMALLEST_GRID else "vector"

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 from torch.nn import functional
 
-from zpdrl.learner.catalogue import family_of
+from zpdrl.learner.catalogue import family_of, height_axis
 
 # Filters, kernel, stride, and the padding that keeps the output at input / stride.
 _CONVOLUTIONS = {
@@ -83,8 +83,7 @@ class Picture(nn.Module):
     def __init__(self, space: spaces.Box, padded: bool) -> None:
         super().__init__()
         shape = space.shape
-        # Height and width are the neighbouring axes with the largest area; all the others are channels.
-        height = max(range(len(shape) - 1), key=lambda axis: shape[axis] * shape[axis + 1])
+        height = height_axis(shape)
         channel_axes = [axis for axis in range(len(shape)) if axis not in (height, height + 1)]
         self.order = (0, *(axis + 1 for axis in channel_axes), height + 1, height + 2)
         self.shape = (math.prod(shape[axis] for axis in channel_axes), shape[height], shape[height + 1])

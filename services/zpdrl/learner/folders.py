@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
@@ -32,6 +33,10 @@ def unused(path: Path) -> Path:
     """`path`, or else the first of path-2, path-3 and so on that does not exist."""
     candidates = (path.with_name(f"{path.name}-{number}") if number > 1 else path for number in count(1))
     return next(candidate for candidate in candidates if not candidate.exists())
+
+
+def how_to_resume(folder: Path) -> str:
+    return f"the same registry and: zpdrl train --resume --out {shlex.quote(str(folder))}"
 
 
 @contextmanager
@@ -74,6 +79,6 @@ def _require_vacant_or_same(folder: Path, settings: Settings, resume: bool) -> N
     elif changed := read_settings(folder).differences(settings):
         listing = "; ".join(f"{key} was {old!r} and is now {new!r}" for key, (old, new) in changed.items())
         raise FailedPreconditionError(
-            f"{folder} holds a run with other settings: {listing}. Choose another --out, or continue that run with: "
-            f"zpdrl train --resume --out {folder}"
+            f"{folder} holds a run with other settings: {listing}. Choose another --out, or continue that run with "
+            f"{how_to_resume(folder)}"
         )

@@ -56,7 +56,7 @@ def read_settings(folder: Path) -> Settings:
     if not (folder / SETTINGS).is_file():
         raise NotFoundError(f"{folder} holds no run: it has no {SETTINGS}.")
     with _refusing_damage(folder / SETTINGS):
-        return Settings(**json.loads((folder / SETTINGS).read_text()))
+        return Settings(**{"recipe": "plain"} | json.loads((folder / SETTINGS).read_text()))  # 0.1.0 had no other
 
 
 def read_run(folder: Path) -> Run:

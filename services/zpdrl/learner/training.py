@@ -16,7 +16,7 @@ from zpdrl.learner.attempts import Attempt
 from zpdrl.learner.checkpoint import Position, Sections, as_bytes, as_tensors, load_checkpoint, save_checkpoint
 from zpdrl.learner.environments import make_lanes, start
 from zpdrl.learner.evaluation import play
-from zpdrl.learner.folders import claim
+from zpdrl.learner.folders import claim, how_to_resume
 from zpdrl.learner.machine import tuned_for
 from zpdrl.learner.metrics import Metrics
 from zpdrl.learner.monitor import Monitor
@@ -110,7 +110,7 @@ class _Training:
             with self.outage:
                 return self._finish()
         self.monitor.note("stopped", {"step": self.at.step, "cause": str(self.outage.error or "a signal")})
-        advice = f"at step {self.at.step:,}. Continue with: zpdrl train --resume --out {self.attempt.folder}"
+        advice = f"at step {self.at.step:,}. Continue with {how_to_resume(self.attempt.folder)}"
         if error := self.outage.error:
             raise type(error)(f"{error} The run is saved {advice}")
         raise StoppedError(f"Stopped {advice}")

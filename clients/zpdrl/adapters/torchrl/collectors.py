@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+import numpy as np
 from tensordict import TensorDictBase
-from torch import Tensor
 
 from zpdrl.errors import InvalidArgumentError
 
@@ -18,7 +18,7 @@ class CollectorCheck:
     def restart(self) -> None:
         # For each lane, the id of its last trajectory and whether that was done.
         self._ends: list[tuple[int, bool]] = []
-        self._last_obs: list[Tensor] = []
+        self._last_obs: list[list[bytes]] = []
         self._interrupted: set[int] = set()
 
     def __call__(self, steps: TensorDictBase) -> None:
@@ -29,7 +29,7 @@ class CollectorCheck:
             return
         for lane, ((last, done), first) in enumerate(zip(self._ends, ids[:, 0].tolist(), strict=False)):
             # The id alone may be that of a new collector's first trajectory.
-            if done and first == last and self._continues(steps, lane):
+            if done and first == last and self._obs_bytes(steps[lane, 0]) == self._last_obs[lane]:
                 raise InvalidArgumentError(
                     "An episode goes on after it was done, so its parts would be scored. Leave out set_truncated."
                 )
@@ -41,7 +41,12 @@ class CollectorCheck:
                     )
                 self._interrupted.add(last)
         self._ends = list(zip(ids[:, -1].tolist(), steps["next", "done"][:, -1].ravel().tolist(), strict=True))
-        self._last_obs = [steps["next", key][:, -1].clone() for key in self._keys]
+        # Needed only for the lanes that were done.
+        self._last_obs = [
+            self._obs_bytes(steps["next"][n, -1]) if done else [] for n, (_, done) in enumerate(self._ends)
+        ]
 
-    def _continues(self, steps: TensorDictBase, lane: int) -> bool:
-        return all(steps[key][lane, 0].equal(last[lane]) for key, last in zip(self._keys, self._last_obs, strict=True))
+    def _obs_bytes(self, step: TensorDictBase) -> list[bytes]:
+        """As bytes, a NaN equals itself."""
+        leaves = step.select(*self._keys).values(include_nested=True, leaves_only=True, sort=True)
+        return [np.asarray(leaf).tobytes() for leaf in leaves]

@@ -105,6 +105,8 @@ def _claim(out: Path, name: str) -> Path:
 
 def _clear(out: Path) -> None:
     """A figure left from an earlier report would pass for a current one."""
+    if out.is_file():
+        raise AlreadyExistsError(f"{out} is a file, and a report is a folder. Choose another --out.")
     out.mkdir(parents=True, exist_ok=True)
     if (out / _WRITTEN).exists():
         for name in (out / _WRITTEN).read_text().split():
