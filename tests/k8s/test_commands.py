@@ -64,9 +64,10 @@ def test_from_an_empty_registry_to_a_report_and_a_restored_backup(tmp_path):
         registry = start("zpdrl-registry")
         with pytest.raises(UnavailableError):
             connect(address, token=TOKEN)
-        empty = start("zpdrl-backup")
-        assert (empty.wait(), "has no teachers" in empty.log.read_text()) == (1, True)
-        assert list(node.claim("zpdrl-backups").iterdir()) == []
+        finish(start("zpdrl-backup"))
+        over_another = start("zpdrl-backup")
+        assert (over_another.wait(), "is empty" in over_another.log.read_text()) == (1, True)
+        assert len(list(node.claim("zpdrl-backups").iterdir())) == 1
 
         for overlay in ("teacher-cpu", "learner-cpu"):
             (job,) = node.apply(overlay)
