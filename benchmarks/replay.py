@@ -61,11 +61,13 @@ def recording(registry: Registry, reverb: peers.Reverb, options: argparse.Namesp
         workload = workloads.load(name)
         steps = workload.steps
         reverb.load(workload, {})
-        length = max((0, 5, 10), key=lambda length: max(theirs(length, steps // 8) for _ in range(2)))
+        writers = {str(length): partial(theirs, length, steps) for length in (0, 5, 10)}
         contenders = {each.__name__: partial(ours, each, steps) for each in (workload.record, workload.record_lanes)}
-        *rates, peer = in_turns(contenders | {"Reverb": partial(theirs, length, steps)}, options.repeats).values()
+        found = in_turns(contenders | writers, options.repeats)
+        length = max(writers, key=lambda name: np.median(found[name]))
+        rates, peer = [found[name] for name in contenders], found[length]
         ratios = ", ".join(ratio(each, peer) for each in rates)
-        row(name, *map(thousands, (*rates, peer)), ratios, length or "its structured writer's")
+        row(name, *map(thousands, (*rates, peer)), ratios, int(length) or "its structured writer's")
 
 
 def storage(_: Registry, __: peers.Reverb, options: argparse.Namespace) -> None:

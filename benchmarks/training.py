@@ -77,7 +77,7 @@ def matmul_limit(settings: Settings) -> float:
     side = 8192 if agent.device.type == "cuda" else 1024
     square = torch.randn(side, side, dtype=agent.online.dtype, device=agent.device)
     with tuned_for(settings):
-        rates = [rate(lambda: linear(square, square, square[0])[0, 0].item(), 2 * side**3, 0.15) for _ in range(3)]
+        rates = [rate(lambda: linear(square, square, square[0])[0, 0].item(), 2 * side**3, 0.1) for _ in range(30)]
     return max(rates) / flops
 
 
@@ -106,9 +106,8 @@ def compare(task: str, address: str, folder: Path, options: argparse.Namespace) 
         for child in children.values():
             ask(child)
         turns = {name: lambda child=child: float(ask(child, options.seconds)[0]) for name, child in children.items()}
-        trials = in_turns({name: turns[name] for name in peers}, 2)
-        peer = max(trials, key=lambda name: max(trials[name]))
-        rates = in_turns({name: turns[name] for name in (peer, *ours)}, options.repeats)
+        rates = in_turns(turns, options.repeats)
+    peer = max(peers, key=lambda name: median(rates[name]))
     row(task, peer, spread(rates[peer]), 1, "", "")
     for name, own in ours.items():
         best = matmul_limit(resolve(shared | own))
@@ -120,7 +119,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("tasks", nargs="*", default=list(TASKS))
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--repeats", type=int, default=11)
     parser.add_argument("--seconds", type=float, default=1.0, help="of one turn")
     parser.add_argument("--one", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
