@@ -245,7 +245,7 @@ def test_a_users_function_selects_in_the_learner(registry, teacher_log, replay):
         ({"memory_limit": "4G"}, InvalidArgumentError, "number of bytes"),
         ({"preprocessing": "clipped"}, InvalidArgumentError, "Pass a dict"),
         ({"env": "CartPole-v1"}, InvalidArgumentError, "not an environment"),
-        ({"env": gym.make("Blackjack-v1")}, InvalidArgumentError, "FlattenObservation"),
+        ({"env": gym.make("Blackjack-v1")}, FailedPreconditionError, "differs"),
         ({"env": Counting(shape=(8, 8))}, FailedPreconditionError, r"\(32, 32\).* there, .*\(8, 8\).* here"),
         ({"preprocessing": {"reward": "clipped"}}, FailedPreconditionError, "reward: raw there, clipped here"),
     ],

@@ -1,16 +1,18 @@
 """Describes a Gymnasium environment: its game, spaces and what its wrappers do."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from zpdrl.client.spaces import Flattening, stored_form
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
+from zpdrl.experience.batch import Batch
 from zpdrl.experience.layout import Layout
-from zpdrl.v1.experience_pb2 import Environment, Field
+from zpdrl.v1.experience_pb2 import Environment
 
 _REWARD_WRAPPERS = {"RewardWrapper", "VectorRewardWrapper"}
 _LOST_SCORE = (
@@ -30,6 +32,17 @@ class Description:
     statistics: str | None
     # Whether a single environment resets itself, with a dummy step.
     resets_itself: bool = False
+    # Set for a space that has a Tuple in it, which is stored flat.
+    flat_obs: Flattening | None = None
+    flat_action: Flattening | None = None
+
+    def restore(self, batch: Batch) -> Batch:
+        """Gives stored rows the environment's own layout."""
+        if self.flat_obs:
+            batch.obs, batch.next_obs = self.flat_obs.unflatten(batch.obs), self.flat_obs.unflatten(batch.next_obs)
+        if self.flat_action:
+            batch.action = self.flat_action.unflatten(batch.action)
+        return batch
 
     @property
     def scored_by_game(self) -> bool:
@@ -97,16 +110,24 @@ def describe(env: Any, declared: Mapping[str, object] | None = None) -> Descript
     if findings.altered and not findings.statistics:
         cause = "rewards are {reward}, and life_terminal is {life_terminal}".format_map(findings.preprocessing)
         raise FailedPreconditionError(_LOST_SCORE.format(cause=cause))
+    observation, flat_obs = stored_form("obs", outline.observation_space)
+    action, flat_action = stored_form("action", outline.action_space)
     environment = Environment(
         id=findings.id,
         game=findings.game,
-        observation=_fields(outline.observation_space),
-        action=_fields(outline.action_space),
+        observation=observation,
+        action=action,
         preprocessing=findings.preprocessing,
         lanes=outline.lanes,
     )
     return Description(
-        Layout(environment), outline.autoreset, findings.altered, findings.statistics, findings.resets_itself
+        Layout(environment),
+        outline.autoreset,
+        findings.altered,
+        findings.statistics,
+        findings.resets_itself,
+        flat_obs,
+        flat_action,
     )
 
 
@@ -235,33 +256,3 @@ def _declare(declared: Mapping[str, object] | None, findings: Findings) -> None:
         if declared.keys() & {"reward", "life_terminal"}:
             findings.lost = None
             findings.statistics = findings.statistics or ("episode" if findings.altered else None)
-
-
-def _fields(space: Any, path: tuple[str, ...] = ()) -> Iterator[Field]:
-    from gymnasium import spaces
-
-    low: Any
-    high: Any
-    if isinstance(space, spaces.Dict) and all(isinstance(key, str) for key in space.spaces):
-        for key in sorted(space.spaces):
-            yield from _fields(space[key], (*path, key))
-        return
-    if isinstance(space, spaces.Box):
-        low, high = space.low, space.high
-    elif isinstance(space, spaces.Discrete):
-        low, high = space.start, int(space.start) + int(space.n) - 1
-    elif isinstance(space, spaces.MultiDiscrete):
-        low, high = space.start, space.start + (space.nvec - 1)
-    elif isinstance(space, spaces.MultiBinary):
-        low, high = 0, 1
-    else:
-        raise InvalidArgumentError(
-            f"The space {space!r:.200} is not supported. Use Box, Discrete, MultiDiscrete, MultiBinary or a Dict of "
-            "those with text keys, for example through gymnasium.wrappers.FlattenObservation."
-        )
-    yield Field(path=path, dtype=str(space.dtype), shape=space.shape, low=_bounds(low), high=_bounds(high))
-
-
-def _bounds(bound: Any) -> list[float]:
-    values = np.ravel(bound).astype(float)
-    return list(values[:1] if (values == values[:1]).all() else values)

@@ -24,6 +24,7 @@ from zpdrl.client.views import Episode, Event, Selection
 from zpdrl.errors import AbortedError, FailedPreconditionError, InvalidArgumentError, ZpdrlError
 from zpdrl.experience.batch import Batch
 from zpdrl.experience.checks import MAX_STEPS_A_CALL, check_rewards
+from zpdrl.experience.leaf import as_array
 from zpdrl.v1 import resources_pb2
 from zpdrl.v1 import teaching_pb2 as pb
 from zpdrl.v1.registry_pb2 import GetRecordingRequest, GetRecordingResponse
@@ -72,7 +73,7 @@ class Lesson:
     ) -> None:
         self.id, self._rpc, self._arguments = lesson.id, rpc, arguments
         self._settings, layout = lesson.settings, description.layout
-        self._observer = Observer(description)
+        self._description, self._observer = description, Observer(description)
         teacher = None
         if lesson.teacher_id:
             teacher = rpc.call(GetRecordingResponse, GetRecordingRequest(recording=lesson.teacher_id)).recording
@@ -185,7 +186,7 @@ class Lesson:
         """Gives rows of earlier batches their priorities, such as absolute TD errors. The first call turns them on."""
         if first := not self._feed.prioritized:
             self._drop_prefetched()
-        if self._feed.update_priorities(np.asarray(keys), _numbers("priorities", values)) or first:
+        if self._feed.update_priorities(as_array(keys), _numbers("priorities", values)) or first:
             self._drop_prefetched()
 
     def should_sync(self) -> bool:
@@ -276,7 +277,7 @@ class Lesson:
                     f"The teacher took an {leaf.label} outside this environment's, {leaf.describe()}. "
                     "Use the environment that its data came from."
                 )
-        return batch
+        return self._description.restore(batch)
 
     def _make_room(self) -> None:
         self._check_open()
@@ -305,6 +306,6 @@ class Lesson:
 
 def _numbers(name: str, values: Any) -> np.ndarray:
     try:
-        return np.ravel(np.asarray(values, float))
+        return np.ravel(as_array(values)).astype(float, copy=False)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InvalidArgumentError(f"The {name} are not numbers ({error}). Pass a list or a NumPy array.") from None

@@ -51,8 +51,9 @@ class Observer:
             raise InvalidArgumentError(
                 f"info is a {type(info).__name__}, and must be a dict. With DictInfoToList, observe below that wrapper."
             )
-        before = [leaf.coerce(obs, shape) for leaf in layout.obs]
-        after = [leaf.coerce(next_obs, shape) for leaf in layout.obs]
+        before, after = self._leaves(obs, shape), self._leaves(next_obs, shape)
+        if self._description.flat_action:
+            action = self._description.flat_action.flatten(action, shape)
         chosen = [leaf.coerce(action, shape) for leaf in layout.action]
         for leaf, array in zip(layout.action, chosen, strict=True):
             leaf.check_action(array)
@@ -97,6 +98,11 @@ class Observer:
         lost_life = step.terminated and self._statistics and info
         return state.total if state.done and not lost_life and not self._description.altered else None
 
+    def _leaves(self, obs: Any, shape: tuple[int, ...]) -> list[Array]:
+        if self._description.flat_obs:
+            return [self._description.flat_obs.flatten(obs, shape)]
+        return [leaf.coerce(obs, shape) for leaf in self._layout.obs]
+
     def _bytes(self, arrays: list[Array], lane: int) -> list[bytes]:
         return [array[lane].tobytes() for array in arrays] if self._shape else [array.tobytes() for array in arrays]
 
@@ -118,7 +124,7 @@ class Observer:
                 "With same-step autoreset, an episode's last observation is in info['final_obs']. "
                 "Pass `info` to observe()."
             )
-        return [leaf.coerce(info["final_obs"][lane]).tobytes() for leaf in self._layout.obs]
+        return [array.tobytes() for array in self._leaves(info["final_obs"][lane], ())]
 
     def _reported_score(self, info: Mapping[str, Any], step: Step) -> float | None:
         key, lane = self._statistics or "episode", step.lane

@@ -3,7 +3,7 @@
 import os
 import uuid
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
@@ -100,6 +100,7 @@ class Registry:
         memory_limit: int | None = None,
         decoded_limit: int | None = None,
         preprocessing: Mapping[str, object] | None = None,
+        allow_different: str | Iterable[str] = (),
         resume: Mapping[str, bytes] | None = None,
         guard: resuming.Guard = None,
         **settings: Any,
@@ -108,7 +109,7 @@ class Registry:
 
         `strategy` defaults to "zone" and `replay` to "local". `settings` are those of zpdrl.v1.LessonSettings: sync,
         seed, gamma, n_step, capacity, share, anneal_steps, share_floor, share_recovers, min_episodes, score_window and
-        max_holds.
+        max_holds. `allow_different` names what differs from the teacher's environment on purpose, such as "gravity".
         """
         if replay not in _REPLAYS:
             raise InvalidArgumentError(f'replay is {replay!r}. Use "local" or "hosted".')
@@ -131,6 +132,7 @@ class Registry:
                 environment=environment,
                 settings=chosen,
                 name=name,
+                allow_different=[allow_different] if isinstance(allow_different, str) else allow_different,
                 id=uuid.uuid4().hex,
             )
             opened = self._rpc.call(teaching_pb2.OpenLessonResponse, request).lesson

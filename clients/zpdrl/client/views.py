@@ -56,6 +56,8 @@ class Recording:
     settings: dict[str, str]
     snapshots: list[Snapshot]
     create_time: float
+    # Those of its environment that make the task, each as JSON.
+    arguments: dict[str, str]
 
     @property
     def lost_score(self) -> bool:
@@ -75,6 +77,7 @@ class Recording:
             dict(sorted(message.settings.items())),
             list(map(Snapshot.of, message.snapshots)),
             message.create_time,
+            dict(sorted(message.environment.arguments.items())),
         )
 
 

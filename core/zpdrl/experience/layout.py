@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
+from zpdrl.errors import InvalidArgumentError
 from zpdrl.experience.leaf import MAX_LEAF_BYTES, Array, Leaf
 from zpdrl.v1.experience_pb2 import Environment
 
@@ -69,29 +69,3 @@ def nest(leaves: Sequence[Leaf], arrays: Sequence[Array]) -> Any:
             node = node.setdefault(key, {})
         node[leaf.path[-1]] = array
     return tree
-
-
-def require_agreement(stored: Environment, stored_label: str, given: Environment, same_lanes: bool = False) -> None:
-    """Refuses an environment whose rows would differ from the stored one's in game, layout or scale."""
-    ours, theirs = Layout(stored), Layout(given)
-    differences = []
-    if stored.game and given.game and stored.game != given.game:
-        differences.append(("game", stored.game, given.game))
-    for role, left, right in (("observations", ours.obs, theirs.obs), ("actions", ours.action, theirs.action)):
-        if len(left) != len(right) or not all(map(Leaf.agrees_with, left, right)):
-            differences.append((role, _describe(left), _describe(right)))
-    if same_lanes and ours.lanes != theirs.lanes:
-        differences.append(("lanes", str(ours.lanes), str(theirs.lanes)))
-    for key in sorted(set(stored.preprocessing) & set(given.preprocessing)):
-        if stored.preprocessing[key] != given.preprocessing[key]:
-            differences.append((key, stored.preprocessing[key], given.preprocessing[key]))
-    if differences:
-        lines = "".join(f"\n  {what}: {left} there, {right} here" for what, left, right in differences)
-        raise FailedPreconditionError(
-            f"This environment ({given.id or 'no id'}) differs from that of {stored_label} ({stored.id or 'no id'}). "
-            f"Use the same game, spaces and wrappers.{lines}"
-        )
-
-
-def _describe(leaves: Sequence[Leaf]) -> str:
-    return "; ".join(f"{'.'.join(leaf.path)} {leaf.describe()}".strip() for leaf in leaves)

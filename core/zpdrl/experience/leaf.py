@@ -23,6 +23,16 @@ _MAX_DEPTH = 16
 _FEW_VALUES = 16  # Up to here, Python compares faster than NumPy.
 
 
+def as_array(value: Any) -> Array:
+    """Also of a tensor that requires grad or is on a GPU, and of a list of those."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        value = value.float() if str(value.dtype) == "torch.bfloat16" else value  # NumPy has no such type.
+    elif isinstance(value, list | tuple) and value and hasattr(value[0], "detach"):
+        value = [as_array(each) for each in value]
+    return np.asarray(value)
+
+
 class Leaf:
     def __init__(self, role: str, field: Field) -> None:
         if len(field.path) > 16 or any(len(key) > 256 for key in field.path):
@@ -72,7 +82,9 @@ class Leaf:
     def coerce(self, value: Any, lanes: tuple[int, ...] = ()) -> Array:
         """This leaf of a value, or of one value per lane, in its own dtype."""
         try:
-            array = np.asarray(self.of(value))
+            array: Array = self.of(value)
+            if type(array) is not np.ndarray:
+                array = as_array(array)
         except (LookupError, TypeError, ValueError, RuntimeError) as error:
             raise InvalidArgumentError(f"{self.label} is missing or is not a NumPy array: {error}") from None
         if array.shape != lanes + self.shape:

@@ -80,18 +80,38 @@ class Environment(google.protobuf.message.Message):
         ) -> None: ...
         def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
+    @typing.final
+    class ArgumentsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     ID_FIELD_NUMBER: builtins.int
     GAME_FIELD_NUMBER: builtins.int
     OBSERVATION_FIELD_NUMBER: builtins.int
     ACTION_FIELD_NUMBER: builtins.int
     PREPROCESSING_FIELD_NUMBER: builtins.int
     LANES_FIELD_NUMBER: builtins.int
+    ARGUMENTS_FIELD_NUMBER: builtins.int
+    IMPLEMENTATION_FIELD_NUMBER: builtins.int
     id: builtins.str
     """The id, such as "ALE/Pong-v5". For people only."""
     game: builtins.str
     """The task, without namespace, version or case, such as "pong". Compared where both sides give it."""
     lanes: builtins.int
     """The number of parallel copies of the environment. 0 means 1. It may differ from a teacher's."""
+    implementation: builtins.str
+    """The class that implements the task, without its module. Two games of one class differ only by their arguments."""
     @property
     def observation(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Field]:
         """The observation's fields. At least one."""
@@ -107,6 +127,12 @@ class Environment(google.protobuf.message.Message):
         ("game", or "learning" where the game's is lost and a score is the sum of an episode's learning rewards).
         """
 
+    @property
+    def arguments(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """The arguments that make the task, each as JSON, such as "gravity": "-10" and "max_episode_steps": "500".
+        A key is compared where both sides give it.
+        """
+
     def __init__(
         self,
         *,
@@ -116,8 +142,10 @@ class Environment(google.protobuf.message.Message):
         action: collections.abc.Iterable[global___Field] | None = ...,
         preprocessing: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
         lanes: builtins.int = ...,
+        arguments: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        implementation: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["action", b"action", "game", b"game", "id", b"id", "lanes", b"lanes", "observation", b"observation", "preprocessing", b"preprocessing"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["action", b"action", "arguments", b"arguments", "game", b"game", "id", b"id", "implementation", b"implementation", "lanes", b"lanes", "observation", b"observation", "preprocessing", b"preprocessing"]) -> None: ...
 
 global___Environment = Environment
 

@@ -35,6 +35,7 @@ class OpenLessonRequest(google.protobuf.message.Message):
     SETTINGS_FIELD_NUMBER: builtins.int
     NAME_FIELD_NUMBER: builtins.int
     ID_FIELD_NUMBER: builtins.int
+    ALLOW_DIFFERENT_FIELD_NUMBER: builtins.int
     teacher: builtins.str
     """The teacher's name or id. Empty for a lesson with sync decisions and replay alone."""
     name: builtins.str
@@ -49,6 +50,10 @@ class OpenLessonRequest(google.protobuf.message.Message):
     def settings(self) -> zpdrl.v1.resources_pb2.LessonSettings:
         """How to teach."""
 
+    @property
+    def allow_different(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The keys of the environment's arguments and preprocessing, or "game", that differ from the teacher's on purpose."""
+
     def __init__(
         self,
         *,
@@ -57,9 +62,10 @@ class OpenLessonRequest(google.protobuf.message.Message):
         settings: zpdrl.v1.resources_pb2.LessonSettings | None = ...,
         name: builtins.str = ...,
         id: builtins.str = ...,
+        allow_different: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["environment", b"environment", "settings", b"settings"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["environment", b"environment", "id", b"id", "name", b"name", "settings", b"settings", "teacher", b"teacher"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["allow_different", b"allow_different", "environment", b"environment", "id", b"id", "name", b"name", "settings", b"settings", "teacher", b"teacher"]) -> None: ...
 
 global___OpenLessonRequest = OpenLessonRequest
 

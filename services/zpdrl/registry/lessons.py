@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from zpdrl.errors import FailedPreconditionError
+from zpdrl.experience.agreement import require_agreement, require_same
 from zpdrl.experience.checks import check_episodes, check_rewards, check_step_count
-from zpdrl.experience.layout import require_agreement
 from zpdrl.monitoring.logs import log
 from zpdrl.registry import catalogue, progress, recordings, writers
 from zpdrl.registry.catalogue import label
@@ -54,7 +54,9 @@ class Lessons:
             catalogue.require_room(txn, Table.LESSONS)
             if request.teacher:
                 teacher = catalogue.find_teacher(txn, request.teacher)
-                require_agreement(teacher.environment, f"teacher {teacher.name!r}", request.environment)
+                require_agreement(
+                    teacher.environment, f"teacher {teacher.name!r}", request.environment, request.allow_different
+                )
                 lesson.teacher_id, lesson.teacher_name = teacher.id, teacher.name
             if settings.replay == REPLAY_HOSTED:
                 lesson.replay_id = replay.id
@@ -120,7 +122,7 @@ class Lessons:
         with self._store.write() as txn:
             lesson = catalogue.find_lesson(txn, checkpoint.lesson_id, present)
             if request.HasField("environment"):
-                require_agreement(lesson.environment, label(lesson), request.environment, same_lanes=True)
+                require_same(lesson.environment, label(lesson), request.environment)
             steps = checkpoint.progress.steps
             writers.start_epoch(label(lesson), lesson.cuts, lesson.progress.steps, checkpoint.epoch, steps)
             progress.check_restored(checkpoint.progress, lesson, _ladder(txn, lesson))

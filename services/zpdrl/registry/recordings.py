@@ -6,8 +6,9 @@ from contextlib import suppress
 from itertools import chain, islice
 
 from zpdrl.errors import DataLossError, FailedPreconditionError, InvalidArgumentError, NotFoundError
+from zpdrl.experience.agreement import require_same
 from zpdrl.experience.checks import check_episodes
-from zpdrl.experience.layout import Layout, require_agreement
+from zpdrl.experience.layout import Layout
 from zpdrl.experience.packer import Packer
 from zpdrl.experience.plain import steps_from
 from zpdrl.monitoring.logs import log
@@ -27,7 +28,8 @@ _EPISODES_A_PART = 10_000
 def check_environment(recording: Recording) -> None:
     environment = recording.environment
     Layout(environment)
-    writers.check_notes(recording.settings, environment.preprocessing, {environment.id: environment.game})
+    names = {environment.id: environment.game + environment.implementation}
+    writers.check_notes(recording.settings, environment.preprocessing, environment.arguments, names)
 
 
 def resume(txn: Transaction, recording: Recording, epoch: int, steps: int) -> None:
@@ -169,7 +171,7 @@ class Recordings:
         with self._store.write() as txn:
             recording = _named(catalogue.find_unfinished(txn, request.recording, present))
             if request.HasField("environment"):
-                require_agreement(recording.environment, label(recording), request.environment, same_lanes=True)
+                require_same(recording.environment, label(recording), request.environment)
             resume(txn, recording, request.epoch, request.steps)
         log("recording resumed", id=recording.id, name=recording.name, steps=recording.steps)
         return pb.ResumeRecordingResponse(recording=recording)

@@ -12,7 +12,8 @@ import gymnasium as gym
 
 from zpdrl.client.environments import describe
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
-from zpdrl.experience.layout import Layout, require_agreement
+from zpdrl.experience.agreement import require_agreement
+from zpdrl.experience.layout import Layout
 from zpdrl.v1.experience_pb2 import Environment
 
 _GAMES_OWN = {"reward": "raw", "life_terminal": "false"}
