@@ -10,7 +10,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[learner,minatar,sb3,torchrl,minari,dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[learner,minatar,sb3,torchrl,hdf5,minari,dev]'
 	touch $@
 
 # Apart, so that the demo needs no compiler where Box2D has no wheel.

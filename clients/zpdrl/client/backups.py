@@ -10,15 +10,19 @@ from pathlib import Path
 
 from zpdrl.client.rpc import Rpc
 from zpdrl.errors import AlreadyExistsError, FailedPreconditionError, InvalidArgumentError
-from zpdrl.v1.registry_pb2 import BackupStoreRequest, BackupStoreResponse
+from zpdrl.v1.registry_pb2 import BackupStoreRequest, BackupStoreResponse, ListRecordingsRequest, ListRecordingsResponse
+from zpdrl.v1.teaching_pb2 import ListLessonsRequest, ListLessonsResponse
 
 _PARTIAL = ".zpdrl-partial-"
 _ABANDONED_SECONDS = 3600
 _PATTERN = "zpdrl-????????T??????.??????Z.backup"
 
 
-def save_backup(rpc: Rpc, where: str | os.PathLike[str], keep: int | None, began: float | None) -> Path:
-    """`began` is when the store's oldest record was made. Earlier backups may be all that is left of a lost store."""
+def save_backup(rpc: Rpc, where: str | os.PathLike[str], keep: int | None) -> Path:
+    # Backups from before the store's oldest record may be all that is left of a lost store.
+    times = [each.recording.create_time for each in rpc.collect(ListRecordingsResponse, ListRecordingsRequest())]
+    times += [each.lesson.create_time for each in rpc.collect(ListLessonsResponse, ListLessonsRequest())]
+    began = min(times, default=None)
     target = Path(where)
     if str(where).endswith("/") and not target.is_dir():
         raise InvalidArgumentError(f"There is no folder {where}. Make it first.")

@@ -226,8 +226,7 @@ class Registry:
 
     def backup(self, path: str | os.PathLike[str], keep: int | None = None) -> Path:
         """Copies the store as of one moment to a new file, or into a folder, where `keep` of its backups remain."""
-        records: list[Recording | LessonSummary] = [*self.teachers(), *self.lessons()] if keep else []
-        return save_backup(self._rpc, path, keep, min((each.create_time for each in records), default=None))
+        return save_backup(self._rpc, path, keep)
 
     def close(self) -> None:
         """Closes the recorders and lessons that are still open, so that their last steps are kept, and disconnects."""
