@@ -1,0 +1,101 @@
+"""What users stored with release 0.1.0 opens and resumes whole. make_fixtures.py says what that is."""
+
+import csv
+import json
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from tests.released import reading
+from tests.released.reading import STOPPED_AT, STOPPED_RUNS, metrics, train_arguments, zpdrl
+from zpdrl.client import connect
+
+
+def assert_whole(registry, expected):
+    assert reading.store(registry) == expected["store"]
+    assert registry.teacher("pictures").settings["note"] == "é"
+    assert [finding for finding in registry.verify() if finding.problem] == []
+
+
+def test_a_store_reads_as_the_release_read_it(registry, expected):
+    assert_whole(registry, expected)
+
+
+def test_a_backup_restores_the_same_store(released, expected):
+    (backup,) = (released / "backups").iterdir()
+    zpdrl("store", "restore", backup, "--registry", released / "restored")
+    with connect(released / "restored") as restored:
+        assert_whole(restored, expected)
+
+
+def test_a_recorder_resumes_into_the_same_teacher(registry, released, expected):
+    assert reading.resume_recorder(registry, released) == expected["recorder"]
+
+
+@pytest.mark.parametrize("name", reading.LESSONS)
+def test_a_lesson_resumes_with_the_same_batches_and_decisions(registry, released, expected, name):
+    assert reading.resume_lesson(registry, released, name) == expected["lessons"][name]
+
+
+def online_weights(run):
+    tensors = load_file(run / "checkpoint.safetensors")
+    return {name: tensor for name, tensor in tensors.items() if name.startswith("online/")}
+
+
+@pytest.mark.parametrize("command", ["its first command", "its folder alone"])
+@pytest.mark.parametrize("name", STOPPED_RUNS)
+def test_a_stopped_run_keeps_all_it_had_and_ends_as_in_the_release(
+    registry, address, released, expected, name, command
+):
+    run, settings = released / "runs" / name, STOPPED_RUNS[name]
+    weights = online_weights(run)
+    episodes = [row for row in metrics(run) if row["kind"] == "episode" and row["step"] <= STOPPED_AT]
+
+    arguments = train_arguments(settings) if command == "its first command" else []
+    ending, old_rows = reading.resume_run(address, run, *arguments)
+
+    released_ending, released_rows = expected["runs"][name]
+    assert ending == released_ending
+    sampled_by_both = old_rows.keys() & released_rows.keys()
+    assert len(sampled_by_both) > 50
+    assert [key for key in sampled_by_both if old_rows[key] != released_rows[key]] == []
+    assert [row for row in metrics(run) if row["kind"] == "episode"][: len(episodes)] == episodes
+    for key, after in online_weights(run).items():
+        np.testing.assert_allclose(after, weights.pop(key), atol=0.01)
+    assert not weights
+    assert len(registry.lessons()) == len(expected["store"]["lessons"])
+    if recorded := settings.get("record"):
+        assert (registry.teacher(recorded).finished, registry.teacher(recorded).steps) == (True, 400)
+        assert reading.rows_of(registry, recorded, STOPPED_AT) == expected["rows_before_the_stop"][recorded]
+
+
+@pytest.mark.parametrize(
+    ("teacher", "env"), [("cartpole", "CartPole-v1"), ("imported", "CartPole-v1"), ("blackjack", "Blackjack-v1")]
+)
+def test_a_teacher_teaches_a_new_run(address, released, teacher, env):
+    settings = {"env": env, "teacher": teacher, "steps": 40, "hidden": 8}
+    zpdrl("train", *train_arguments(settings), "--out", released / "new", "--registry", address)
+    rows = metrics(released / "new")
+    assert next(row["share"] for row in rows if row["kind"] == "progress") == 0.5
+    assert (rows[-1]["kind"], rows[-1]["step"]) == ("end", 40)
+
+
+@pytest.mark.parametrize("source", ["cartpole", "blackjack", "runs/finished", "runs/rainbow"])
+def test_the_weights_of_a_teacher_or_a_run_play(address, released, monkeypatch, capsys, source):
+    monkeypatch.chdir(released)
+    zpdrl("eval", source, "--episodes=3", "--json", "--registry", address)
+    assert len(json.loads(capsys.readouterr().out)["scores"]) == 3
+
+
+def test_resuming_a_finished_run_changes_nothing(address, released):
+    run = released / "runs/finished"
+    before = metrics(run), (run / "checkpoint.safetensors").read_bytes()
+    zpdrl("train", *train_arguments(reading.FINISHED_RUNS["finished"]), "--resume", "--out", run, "--registry", address)
+    assert (metrics(run), (run / "checkpoint.safetensors").read_bytes()) == before
+
+
+def test_a_part_finished_study_is_reported(released):
+    zpdrl("report", released / "study")
+    tables = [path.read_text().splitlines() for path in (released / "study/report").rglob("*.csv")]
+    assert {"taught", "alone"} <= {cell for table in tables for row in csv.reader(table) for cell in row}
