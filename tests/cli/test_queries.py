@@ -1,7 +1,9 @@
 import json
 import subprocess
 import sys
+from datetime import date
 
+import gymnasium as gym
 import pytest
 
 from tests.counting import Counting, record_ladder
@@ -21,6 +23,20 @@ def test_select_and_teachers(run):
     assert run("teachers", "show", "[bold]pong").stdout.splitlines()[-1].split()[:4] == ["3", "8", "60", "80"]
     assert run("teachers", "delete", "[bold]pong").returncode == 0
     assert "No teachers yet" in run("teachers", "list").stdout
+
+
+def test_a_team_describes_tags_renames_and_finds_its_teachers(run, registry):
+    settings = {"learner": json.dumps({"preset": "dqn", "hidden": [64, 64]})}
+    registry.recorder("lake", gym.make("FrozenLake-v1"), settings=settings, tags="draft").close()
+    run("teachers", "edit", "lake", "--description", "One.\nTwo.", "--tag", "a", "--tag", "b", "--untag", "draft")
+    run("teachers", "rename", "lake", "pond")
+    made = str(date.fromtimestamp(registry.teacher("pond").create_time))
+    (row,) = run("teachers", "list", "--tag", "a", "--unfinished").stdout.splitlines()[1:]
+    assert (row.split()[0], row.split()[-3:]) == ("pond", [made, "a", "b"])
+    shown = " ".join(run("teachers", "show", "pond").stdout.split())
+    assert f"description One. Two. tags a b made {made}" in shown
+    assert "setting learner preset=dqn hidden=[64,64]" in shown
+    assert "No teacher in" in run("teachers", "list", "lake*").stdout
 
 
 def test_lessons_show_lists_selections_and_sync_decisions(run, registry):

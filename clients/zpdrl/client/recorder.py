@@ -29,12 +29,14 @@ class Recorder:
     def __init__(
         self,
         rpc: Rpc,
+        name: str,
         recording: resources_pb2.Recording,
         description: Description,
         weights: Callable[[], Weights] | None,
         saved: state.Saved,
     ) -> None:
-        self.id, self.name = recording.id, recording.name
+        # The name that the run knows it by, which its states keep through a rename.
+        self.id, self.name = recording.id, name
         self._rpc, self._weights, self._every = rpc, weights, recording.snapshot_every
         self._observer = Observer(description)
         self._writer = Writer(rpc, recording, description.layout, saved.parts["unsent"])

@@ -1,35 +1,27 @@
 """A connection to a registry."""
 
-import os
 import uuid
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, Self
 from weakref import WeakSet
 
-import safetensors.numpy
-
 from zpdrl.client import resuming, state
-from zpdrl.client.backups import save_backup
+from zpdrl.client.catalogue import Catalogue, Words, one_or_more
 from zpdrl.client.embedded import Attachment
 from zpdrl.client.environments import Description, as_declared, describe
-from zpdrl.client.lesson import LearnerOptions, Lesson, history
-from zpdrl.client.reading import read_steps
+from zpdrl.client.lesson import LearnerOptions, Lesson
 from zpdrl.client.recorder import Recorder, Weights
 from zpdrl.client.reporter import StrategyFunction
 from zpdrl.client.rpc import Rpc, build
-from zpdrl.client.views import Episode, Event, Finding, LessonSummary, Recording, Selection, Snapshot, Steps
 from zpdrl.errors import (
-    FailedPreconditionError,
     InvalidArgumentError,
     ResourceExhaustedError,
     UnavailableError,
     ZpdrlError,
 )
 from zpdrl.experience.layout import Layout
-from zpdrl.experience.leaf import Array
 from zpdrl.v1 import registry_pb2 as pb
 from zpdrl.v1 import resources_pb2, teaching_pb2
 from zpdrl.v1.experience_pb2 import Environment
@@ -37,11 +29,12 @@ from zpdrl.v1.experience_pb2 import Environment
 _REPLAYS = {None: None, "local": resources_pb2.REPLAY_LOCAL, "hosted": resources_pb2.REPLAY_HOSTED}
 
 
-class Registry:
+class Registry(Catalogue):
     """Made by `connect`. Wherever a teacher or a lesson is named, its id works too."""
 
     def __init__(self, rpc: Rpc, attachment: Attachment | None = None) -> None:
-        self._rpc, self._attachment = rpc, attachment
+        super().__init__(rpc)
+        self._attachment = attachment
         self._writers: WeakSet[Recorder | Lesson] = WeakSet()
 
     def recorder(
@@ -51,6 +44,8 @@ class Registry:
         *,
         snapshot_every: int | None = None,
         weights: Callable[[], Weights] | None = None,
+        description: str = "",
+        tags: Words = (),
         settings: Mapping[str, str] | None = None,
         preprocessing: Mapping[str, object] | None = None,
         staged: bool = False,
@@ -67,8 +62,8 @@ class Registry:
             raise InvalidArgumentError("`weights` is called at each snapshot. Pass a function, such as net.state_dict.")
         # An importer has a description already, and no environment.
         given = isinstance(env, Environment)
-        description = Description(Layout(env), None, False, None) if given else describe(env, preprocessing)
-        environment = description.layout.environment
+        described = Description(Layout(env), None, False, None) if given else describe(env, preprocessing)
+        environment = described.layout.environment
         saved = state.nothing() if resume is None else state.load("recorder", resume)
         if resume is None:
             request = build(
@@ -78,12 +73,14 @@ class Registry:
                 snapshot_every=snapshot_every,
                 settings=settings,
                 staged=staged,
+                description=description,
+                tags=one_or_more(tags),
                 id=uuid.uuid4().hex,
             )
             recording = self._rpc.call(pb.CreateRecordingResponse, request).recording
         else:
             recording = resuming.resume_recording(self._rpc, saved, name, environment, guard)
-        recorder = Recorder(self._rpc, recording, description, weights, saved)
+        recorder = Recorder(self._rpc, name, recording, described, weights, saved)
         self._writers.add(recorder)
         return recorder
 
@@ -100,7 +97,7 @@ class Registry:
         memory_limit: int | None = None,
         decoded_limit: int | None = None,
         preprocessing: Mapping[str, object] | None = None,
-        allow_different: str | Iterable[str] = (),
+        allow_different: Words = (),
         resume: Mapping[str, bytes] | None = None,
         guard: resuming.Guard = None,
         **settings: Any,
@@ -118,32 +115,33 @@ class Registry:
         function, rule = (strategy, "manual") if callable(strategy) else (None, strategy)
         options = LearnerOptions(function, report_every, priority_exponent, memory_limit, decoded_limit)
         chosen = build(resources_pb2.LessonSettings, strategy=rule, replay=_REPLAYS[replay], **settings)
-        if teacher is not None and self.teacher(teacher).lost_score:
+        saved = state.nothing() if resume is None else state.load("lesson", resume)
+        if resume is None:
+            taught_by = None if teacher is None else self.teacher(teacher)
+        else:
+            taught_by = resuming.teacher_of(self, saved, teacher)
+        if taught_by and taught_by.lost_score:
             # That teacher has lost the game's score, so the student is scored on the same scale.
             preprocessing = {"score": "learning", **as_declared(preprocessing)}
         description = describe(env, preprocessing)
         environment = description.layout.environment
 
-        saved = state.nothing() if resume is None else state.load("lesson", resume)
         if resume is None:
             request = build(
                 teaching_pb2.OpenLessonRequest,
-                teacher=teacher,
+                teacher=taught_by and taught_by.id,
                 environment=environment,
                 settings=chosen,
                 name=name,
-                allow_different=[allow_different] if isinstance(allow_different, str) else allow_different,
+                allow_different=one_or_more(allow_different),
                 id=uuid.uuid4().hex,
             )
             opened = self._rpc.call(teaching_pb2.OpenLessonResponse, request).lesson
         else:
-            opened = resuming.resume_lesson(
-                self._rpc, saved, resuming.arguments_of(teacher, chosen), environment, guard
-            )
+            opened = resuming.resume_lesson(self._rpc, saved, chosen, environment, guard)
         try:
-            lesson = Lesson(
-                self._rpc, opened, description, options, resuming.arguments_of(teacher, opened.settings), saved
-            )
+            arguments = {"teacher": teacher} | resuming.arguments_of(opened.settings)
+            lesson = Lesson(self._rpc, opened, description, options, arguments, saved)
         except Exception:
             if resume is None:
                 with suppress(ZpdrlError):
@@ -151,82 +149,6 @@ class Registry:
             raise
         self._writers.add(lesson)
         return lesson
-
-    def select(self, teacher: str, reward: float, strategy: str = "zone", seed: int | None = None) -> Selection:
-        """The snapshots that suit a student whose score is `reward`, and why."""
-        if reward is None:  # Protobuf would take it for 0.
-            raise InvalidArgumentError("The student's score is None. Pass a number.")
-        request = build(pb.SelectTeacherRequest, teacher=teacher, reward=reward, strategy=strategy, seed=seed)
-        return Selection.of(self._rpc.call(pb.SelectTeacherResponse, request).selection)
-
-    def teachers(self) -> list[Recording]:
-        """Every named recording, finished or not."""
-        replies = self._rpc.collect(pb.ListRecordingsResponse, pb.ListRecordingsRequest())
-        return [Recording.of(reply.recording) for reply in replies]
-
-    def teacher(self, name: str) -> Recording:
-        return Recording.of(self._recording(name))
-
-    def environment(self, name: str) -> Environment:
-        """A recording's game, spaces, preprocessing and lanes."""
-        return self._recording(name).environment
-
-    def snapshots(self, name: str) -> list[Snapshot]:
-        return self.teacher(name).snapshots
-
-    def weights(self, name: str, index: int) -> dict[str, Array]:
-        """The network's weights at a snapshot."""
-        parts = self._rpc.collect(pb.GetWeightsResponse, build(pb.GetWeightsRequest, recording=name, index=index))
-        try:
-            return safetensors.numpy.load(b"".join(part.data for part in parts))
-        except safetensors.SafetensorError:
-            raise FailedPreconditionError(
-                f"The weights of {name!r} are not a safetensors file. Read them with the client that stored them."
-            ) from None
-
-    def episodes(self, name: str) -> list[Episode]:
-        replies = self._rpc.collect(pb.ListEpisodesResponse, build(pb.ListEpisodesRequest, recording=name))
-        return [Episode(episode.step, episode.score) for reply in replies for episode in reply.episodes]
-
-    def read(self, name: str, start: int = 0, stop: int | None = None) -> Iterator[Steps]:
-        """A recording's steps as the agent took them, in pieces."""
-        recording = self._recording(name)
-        window = build(pb.ReadChunksRequest, start=start, stop=recording.steps if stop is None else stop)
-        return read_steps(self._rpc, recording, window.start, min(window.stop, recording.steps))
-
-    def finish(self, name: str) -> Recording:
-        """Makes a teacher of a recording whose run has stopped."""
-        recording = self._recording(name)
-        request = pb.FinishRecordingRequest(recording=recording.id, epoch=len(recording.cuts))
-        return Recording.of(self._rpc.call(pb.FinishRecordingResponse, request).recording)
-
-    def delete(self, name: str) -> None:
-        self._rpc.call(pb.DeleteRecordingResponse, build(pb.DeleteRecordingRequest, recording=name))
-
-    def lessons(self) -> list[LessonSummary]:
-        replies = self._rpc.collect(teaching_pb2.ListLessonsResponse, teaching_pb2.ListLessonsRequest())
-        return [LessonSummary.of(reply.lesson) for reply in replies]
-
-    def lesson_summary(self, lesson: str) -> LessonSummary:
-        request = build(teaching_pb2.GetLessonRequest, lesson=lesson)
-        return LessonSummary.of(self._rpc.call(teaching_pb2.GetLessonResponse, request).lesson)
-
-    def history(self, lesson: str) -> list[Event]:
-        """A lesson's selections and sync decisions."""
-        return history(self._rpc, build(teaching_pb2.ListEventsRequest, lesson=lesson))
-
-    def delete_lesson(self, lesson: str) -> None:
-        request = build(teaching_pb2.DeleteLessonRequest, lesson=lesson)
-        self._rpc.call(teaching_pb2.DeleteLessonResponse, request)
-
-    def verify(self) -> list[Finding]:
-        """Checks the whole store. A finding's `problem` is empty where its subject is sound."""
-        replies = self._rpc.collect(pb.VerifyStoreResponse, pb.VerifyStoreRequest(), whole_store=True)
-        return [Finding(reply.subject, reply.bytes, reply.problem) for reply in replies]
-
-    def backup(self, path: str | os.PathLike[str], keep: int | None = None) -> Path:
-        """Copies the store as of one moment to a new file, or into a folder, where `keep` of its backups remain."""
-        return save_backup(self._rpc, path, keep)
 
     def close(self) -> None:
         """Closes the recorders and lessons that are still open, so that their last steps are kept, and disconnects."""
@@ -257,6 +179,3 @@ class Registry:
                     writer.__exit__(kind)
         finally:
             self.close()
-
-    def _recording(self, name: str) -> resources_pb2.Recording:
-        return self._rpc.call(pb.GetRecordingResponse, build(pb.GetRecordingRequest, recording=name)).recording

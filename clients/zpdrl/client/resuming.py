@@ -6,9 +6,11 @@ from typing import Any
 
 from google.protobuf.json_format import MessageToDict
 
+from zpdrl.client import views
+from zpdrl.client.catalogue import Catalogue
 from zpdrl.client.rpc import M, Rpc
 from zpdrl.client.state import Saved
-from zpdrl.errors import AbortedError, FailedPreconditionError
+from zpdrl.errors import AbortedError, FailedPreconditionError, NotFoundError
 from zpdrl.v1 import registry_pb2, teaching_pb2
 from zpdrl.v1.experience_pb2 import Environment
 from zpdrl.v1.resources_pb2 import Lesson, LessonSettings, Recording
@@ -17,28 +19,40 @@ from zpdrl.v1.resources_pb2 import Lesson, LessonSettings, Recording
 Guard = Callable[[], None] | None
 
 
-def arguments_of(teacher: str | None, settings: LessonSettings) -> dict[str, Any]:
+def arguments_of(settings: LessonSettings) -> dict[str, str]:
     fields = MessageToDict(settings, preserving_proto_field_name=True)
-    return {"teacher": teacher} | {key: "".join(str(value).split()).lower() for key, value in fields.items()}
+    return {key: "".join(str(value).split()).lower() for key, value in fields.items()}
+
+
+def teacher_of(catalogue: Catalogue, saved: Saved, given: str | None) -> views.Recording | None:
+    """A saved lesson's own teacher, whoever has its name now."""
+    lesson = catalogue.lesson_summary(teaching_pb2.Checkpoint.FromString(saved.parts["checkpoint"]).lesson_id)
+    if given not in (lesson.teacher, lesson.teacher_id):
+        _require_same(saved.header["arguments"], {"teacher": given})
+    try:
+        return catalogue.teacher(lesson.teacher_id) if lesson.teacher_id else None
+    except NotFoundError:
+        raise NotFoundError(f"The lesson's teacher, {lesson.teacher!r}, was deleted. Start a new lesson.") from None
 
 
 def resume_recording(rpc: Rpc, saved: Saved, name: str, environment: Environment, guard: Guard) -> Recording:
     header = saved.header
-    _require_same({"name": header["name"]}, {"name": name})
+
+    def present() -> Recording:
+        lookup = registry_pb2.GetRecordingRequest(recording=header["id"])
+        return rpc.call(registry_pb2.GetRecordingResponse, lookup).recording
+
+    if name != header["name"] and name != present().name:
+        _require_same(header, {"name": name})
     request = registry_pb2.ResumeRecordingRequest(
         recording=header["id"], epoch=header["epoch"], steps=header["steps"], environment=environment
     )
-
-    def epoch() -> int:
-        lookup = registry_pb2.GetRecordingRequest(recording=request.recording)
-        return len(rpc.call(registry_pb2.GetRecordingResponse, lookup).recording.cuts)
-
-    return _swap(rpc, registry_pb2.ResumeRecordingResponse, request, epoch, guard).recording
+    return _swap(rpc, registry_pb2.ResumeRecordingResponse, request, lambda: len(present().cuts), guard).recording
 
 
-def resume_lesson(rpc: Rpc, saved: Saved, given: Mapping[str, Any], environment: Environment, guard: Guard) -> Lesson:
-    _require_same(saved.header["arguments"], given)
-    if saved.header["arguments"]["strategy"] == "manual" and "strategy" not in given:
+def resume_lesson(rpc: Rpc, saved: Saved, settings: LessonSettings, environment: Environment, guard: Guard) -> Lesson:
+    _require_same(saved.header["arguments"], arguments_of(settings))
+    if saved.header["arguments"]["strategy"] == "manual" and not settings.HasField("strategy"):
         raise FailedPreconditionError("The lesson's strategy is a function. Pass it again to resume.")
     checkpoint = teaching_pb2.Checkpoint.FromString(saved.parts["checkpoint"])
     request = teaching_pb2.ResumeLessonRequest(checkpoint=checkpoint, environment=environment)

@@ -58,6 +58,8 @@ class Recording:
     create_time: float
     # Those of its environment that make the task, each as JSON.
     arguments: dict[str, str]
+    description: str
+    tags: list[str]
 
     @property
     def lost_score(self) -> bool:
@@ -78,6 +80,8 @@ class Recording:
             list(map(Snapshot.of, message.snapshots)),
             message.create_time,
             dict(sorted(message.environment.arguments.items())),
+            message.description,
+            list(message.tags),
         )
 
 
@@ -97,6 +101,7 @@ class LessonSummary:
     selection: Selection | None
     settings: dict[str, Any]
     create_time: float
+    teacher_id: str | None
 
     @classmethod
     def of(cls, message: pb.Lesson) -> "LessonSummary":
@@ -114,6 +119,7 @@ class LessonSummary:
             Selection.of(message.progress.selection) if message.progress.HasField("selection") else None,
             settings | {"replay": "hosted" if message.replay_id else "local"},
             message.create_time,
+            message.teacher_id or None,
         )
 
 

@@ -57,6 +57,8 @@ class CreateRecordingRequest(google.protobuf.message.Message):
     SETTINGS_FIELD_NUMBER: builtins.int
     ID_FIELD_NUMBER: builtins.int
     STAGED_FIELD_NUMBER: builtins.int
+    DESCRIPTION_FIELD_NUMBER: builtins.int
+    TAGS_FIELD_NUMBER: builtins.int
     name: builtins.str
     """Up to 128 printable characters, with no space at either end."""
     snapshot_every: builtins.int
@@ -69,6 +71,8 @@ class CreateRecordingRequest(google.protobuf.message.Message):
     """All or nothing, as for an import: the recording goes by its id alone, unlisted, and takes its name when it is
     finished. If it is silent for ten minutes, it is deleted when the next recording is created.
     """
+    description: builtins.str
+    """Up to 4,096 characters."""
     @property
     def environment(self) -> zpdrl.v1.experience_pb2.Environment:
         """Where the steps will be taken."""
@@ -76,6 +80,10 @@ class CreateRecordingRequest(google.protobuf.message.Message):
     @property
     def settings(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """Free notes."""
+
+    @property
+    def tags(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Up to 64, each of 1 to 64 printable characters with no space or comma."""
 
     def __init__(
         self,
@@ -86,9 +94,11 @@ class CreateRecordingRequest(google.protobuf.message.Message):
         settings: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
         id: builtins.str = ...,
         staged: builtins.bool = ...,
+        description: builtins.str = ...,
+        tags: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["environment", b"environment"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["environment", b"environment", "id", b"id", "name", b"name", "settings", b"settings", "snapshot_every", b"snapshot_every", "staged", b"staged"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["description", b"description", "environment", b"environment", "id", b"id", "name", b"name", "settings", b"settings", "snapshot_every", b"snapshot_every", "staged", b"staged", "tags", b"tags"]) -> None: ...
 
 global___CreateRecordingRequest = CreateRecordingRequest
 
@@ -431,6 +441,70 @@ class ResumeRecordingResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["recording", b"recording"]) -> None: ...
 
 global___ResumeRecordingResponse = ResumeRecordingResponse
+
+@typing.final
+class UpdateRecordingRequest(google.protobuf.message.Message):
+    """The request of UpdateRecording. What it leaves unset stays as it is."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RECORDING_FIELD_NUMBER: builtins.int
+    NAME_FIELD_NUMBER: builtins.int
+    DESCRIPTION_FIELD_NUMBER: builtins.int
+    ADD_TAGS_FIELD_NUMBER: builtins.int
+    REMOVE_TAGS_FIELD_NUMBER: builtins.int
+    recording: builtins.str
+    """The recording. Given by its id, sending the same request again is harmless."""
+    name: builtins.str
+    """A free name. The old one becomes free."""
+    description: builtins.str
+    """The new description."""
+    @property
+    def add_tags(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Tags to add."""
+
+    @property
+    def remove_tags(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Tags to remove."""
+
+    def __init__(
+        self,
+        *,
+        recording: builtins.str = ...,
+        name: builtins.str | None = ...,
+        description: builtins.str | None = ...,
+        add_tags: collections.abc.Iterable[builtins.str] | None = ...,
+        remove_tags: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_description", b"_description", "_name", b"_name", "description", b"description", "name", b"name"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_description", b"_description", "_name", b"_name", "add_tags", b"add_tags", "description", b"description", "name", b"name", "recording", b"recording", "remove_tags", b"remove_tags"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_description", b"_description"]) -> typing.Literal["description"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_name", b"_name"]) -> typing.Literal["name"] | None: ...
+
+global___UpdateRecordingRequest = UpdateRecordingRequest
+
+@typing.final
+class UpdateRecordingResponse(google.protobuf.message.Message):
+    """The reply of UpdateRecording."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RECORDING_FIELD_NUMBER: builtins.int
+    @property
+    def recording(self) -> zpdrl.v1.resources_pb2.Recording:
+        """The recording as it is now."""
+
+    def __init__(
+        self,
+        *,
+        recording: zpdrl.v1.resources_pb2.Recording | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["recording", b"recording"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["recording", b"recording"]) -> None: ...
+
+global___UpdateRecordingResponse = UpdateRecordingResponse
 
 @typing.final
 class GetRecordingRequest(google.protobuf.message.Message):

@@ -70,6 +70,11 @@ class TeacherRegistryStub(object):
                 request_serializer=zpdrl_dot_v1_dot_registry__pb2.ResumeRecordingRequest.SerializeToString,
                 response_deserializer=zpdrl_dot_v1_dot_registry__pb2.ResumeRecordingResponse.FromString,
                 _registered_method=True)
+        self.UpdateRecording = channel.unary_unary(
+                '/zpdrl.v1.TeacherRegistry/UpdateRecording',
+                request_serializer=zpdrl_dot_v1_dot_registry__pb2.UpdateRecordingRequest.SerializeToString,
+                response_deserializer=zpdrl_dot_v1_dot_registry__pb2.UpdateRecordingResponse.FromString,
+                _registered_method=True)
         self.GetRecording = channel.unary_unary(
                 '/zpdrl.v1.TeacherRegistry/GetRecording',
                 request_serializer=zpdrl_dot_v1_dot_registry__pb2.GetRecordingRequest.SerializeToString,
@@ -160,6 +165,13 @@ class TeacherRegistryServicer(object):
 
     def ResumeRecording(self, request, context):
         """Cuts an unfinished recording back to a checkpoint and raises its epoch, which fences the old writer.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UpdateRecording(self, request, context):
+        """Changes a recording's name, description or tags. Its id, and so its lessons and checkpoints, stay as they are.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -258,6 +270,11 @@ def add_TeacherRegistryServicer_to_server(servicer, server):
                     servicer.ResumeRecording,
                     request_deserializer=zpdrl_dot_v1_dot_registry__pb2.ResumeRecordingRequest.FromString,
                     response_serializer=zpdrl_dot_v1_dot_registry__pb2.ResumeRecordingResponse.SerializeToString,
+            ),
+            'UpdateRecording': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdateRecording,
+                    request_deserializer=zpdrl_dot_v1_dot_registry__pb2.UpdateRecordingRequest.FromString,
+                    response_serializer=zpdrl_dot_v1_dot_registry__pb2.UpdateRecordingResponse.SerializeToString,
             ),
             'GetRecording': grpc.unary_unary_rpc_method_handler(
                     servicer.GetRecording,
@@ -490,6 +507,33 @@ class TeacherRegistry(object):
             '/zpdrl.v1.TeacherRegistry/ResumeRecording',
             zpdrl_dot_v1_dot_registry__pb2.ResumeRecordingRequest.SerializeToString,
             zpdrl_dot_v1_dot_registry__pb2.ResumeRecordingResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UpdateRecording(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/zpdrl.v1.TeacherRegistry/UpdateRecording',
+            zpdrl_dot_v1_dot_registry__pb2.UpdateRecordingRequest.SerializeToString,
+            zpdrl_dot_v1_dot_registry__pb2.UpdateRecordingResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -74,7 +74,9 @@ global___EventKind = EventKind
 
 @typing.final
 class Recording(google.protobuf.message.Message):
-    """The append-only steps of one agent in one environment. Once finished it is a teacher, and never changes."""
+    """The append-only steps of one agent in one environment. Once finished it is a teacher, of which only the name,
+    description and tags can change.
+    """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -111,6 +113,8 @@ class Recording(google.protobuf.message.Message):
     CHECKPOINT_STEP_FIELD_NUMBER: builtins.int
     STAGED_FIELD_NUMBER: builtins.int
     UPDATE_TIME_FIELD_NUMBER: builtins.int
+    DESCRIPTION_FIELD_NUMBER: builtins.int
+    TAGS_FIELD_NUMBER: builtins.int
     id: builtins.str
     """32 hexadecimal digits."""
     name: builtins.str
@@ -136,7 +140,9 @@ class Recording(google.protobuf.message.Message):
     staged: builtins.bool
     """Whether it has yet to take its name. See CreateRecordingRequest.staged."""
     update_time: builtins.float
-    """When it last changed, in seconds since 1970."""
+    """When it was last written to, in seconds since 1970."""
+    description: builtins.str
+    """For people."""
     @property
     def environment(self) -> zpdrl.v1.experience_pb2.Environment:
         """Where the steps were taken."""
@@ -152,6 +158,10 @@ class Recording(google.protobuf.message.Message):
     @property
     def cuts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """The step to which each resume cut the recording back. Their number is the present epoch."""
+
+    @property
+    def tags(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Words to find it by, sorted."""
 
     def __init__(
         self,
@@ -173,9 +183,11 @@ class Recording(google.protobuf.message.Message):
         checkpoint_step: builtins.int = ...,
         staged: builtins.bool = ...,
         update_time: builtins.float = ...,
+        description: builtins.str = ...,
+        tags: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["environment", b"environment"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["capacity", b"capacity", "checkpoint_step", b"checkpoint_step", "create_time", b"create_time", "cuts", b"cuts", "environment", b"environment", "finished", b"finished", "first_step", b"first_step", "frames", b"frames", "id", b"id", "name", b"name", "settings", b"settings", "snapshot_every", b"snapshot_every", "snapshots", b"snapshots", "staged", b"staged", "steps", b"steps", "stored_bytes", b"stored_bytes", "update_time", b"update_time"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["capacity", b"capacity", "checkpoint_step", b"checkpoint_step", "create_time", b"create_time", "cuts", b"cuts", "description", b"description", "environment", b"environment", "finished", b"finished", "first_step", b"first_step", "frames", b"frames", "id", b"id", "name", b"name", "settings", b"settings", "snapshot_every", b"snapshot_every", "snapshots", b"snapshots", "staged", b"staged", "steps", b"steps", "stored_bytes", b"stored_bytes", "tags", b"tags", "update_time", b"update_time"]) -> None: ...
 
 global___Recording = Recording
 
@@ -443,7 +455,7 @@ class Lesson(google.protobuf.message.Message):
     teacher_id: builtins.str
     """The teacher's id. Empty for a lesson with no teacher."""
     teacher_name: builtins.str
-    """The teacher's name."""
+    """The teacher's present name, or its last if it was deleted."""
     replay_id: builtins.str
     """With hosted replay, the recording to pass to AppendSteps. It has the lesson's epoch."""
     score: builtins.float

@@ -1,28 +1,39 @@
 """`zpdrl teachers` and `zpdrl select`."""
 
+import json
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 from zpdrl.cli.options import JsonOption, RegistryOption, connect, connect_to_existing
-from zpdrl.cli.printing import pairs, print_facts, print_json, print_table
+from zpdrl.cli.printing import pairs, print_json, print_table
+from zpdrl.cli.times import day, minute
+from zpdrl.errors import InvalidArgumentError
 from zpdrl.folder import registry_target
 
-app = typer.Typer(help="List, show, finish, import, export and delete teachers.", no_args_is_help=True)
+app = typer.Typer(help="Find, describe, import, export and delete teachers.", no_args_is_help=True)
 _LOST_SCORE = "the game's is lost, so it and its students are scored by the sum of their learning rewards"
 Name = Annotated[str, typer.Argument(help="The teacher's name or id.")]
 
 
 @app.command("list")
-def list_teachers(registry: RegistryOption = None, as_json: JsonOption = False) -> None:
+def list_teachers(
+    pattern: Annotated[str | None, typer.Argument(help="Only names that fit this, such as 'pong-*'.")] = None,
+    env: Annotated[str | None, typer.Option(metavar="PATTERN", help="Only this environment, such as 'ALE/*'.")] = None,
+    tag: Annotated[list[str] | None, typer.Option(help="Only those with this tag. May be repeated.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="DATE", help="Only those made from this date on.")] = None,
+    before: Annotated[str | None, typer.Option(metavar="DATE", help="Only those made before this date.")] = None,
+    finished: Annotated[bool | None, typer.Option("--finished/--unfinished", help="Only those.")] = None,
+    registry: RegistryOption = None,
+    as_json: JsonOption = False,
+) -> None:
     """List the teachers, and the recordings that are not finished yet."""
     with connect(registry) as connection:
-        teachers = connection.teachers()
+        teachers = connection.teachers(pattern, env=env, tags=tag or (), since=since, before=before, finished=finished)
     if as_json:
         print_json(teachers)
-    elif not teachers:
-        print(f"No teachers yet in {registry_target(registry)}. Record one with `zpdrl train ENV --record NAME`.")
-    else:
+    elif teachers:
         rows = [
             (
                 each.name,
@@ -32,35 +43,85 @@ def list_teachers(registry: RegistryOption = None, as_json: JsonOption = False) 
                 len(each.snapshots),
                 max((snapshot.score for snapshot in each.snapshots), default=None),
                 round(each.stored_bytes / 1e6, 1),
+                day(each.create_time),
+                " ".join(each.tags),
             )
             for each in teachers
         ]
-        print_table(["name", "environment", "finished", "steps", "snapshots", "best", "MB"], rows)
+        print_table(["name", "environment", "finished", "steps", "snapshots", "best", "MB", "made", "tags"], rows)
+    elif pattern or env or tag or since or before or finished is not None:
+        print(f"No teacher in {registry_target(registry)} fits.")
+    else:
+        print(f"No teachers yet in {registry_target(registry)}. Record one with `zpdrl train ENV --record NAME`.")
 
 
 @app.command()
 def show(name: Name, registry: RegistryOption = None, as_json: JsonOption = False) -> None:
-    """Show a teacher and its ladder of snapshots."""
+    """Show a teacher, how it was made, and its ladder of snapshots."""
     with connect_to_existing(registry) as connection:
         teacher = connection.teacher(name)
     if as_json:
         print_json(teacher)
         return
-    print_facts(
-        {
-            "name": teacher.name,
-            "id": teacher.id,
-            "environment": teacher.env_id,
-            "preprocessing": pairs(teacher.preprocessing),
-            "score": _LOST_SCORE if teacher.lost_score else "the game's",
-            "finished": teacher.finished,
-            "steps": teacher.steps,
-            "bytes a step": round(teacher.stored_bytes / max(teacher.steps, 1)),
-        }
-    )
+    first, *more = teacher.description.splitlines() or [""]
+    facts = [
+        ("name", teacher.name),
+        ("id", teacher.id),
+        ("description", first),
+        *((" ", line) for line in more if line),
+        ("tags", " ".join(teacher.tags)),
+        ("made", minute(teacher.create_time)),
+        ("environment", teacher.env_id),
+        ("arguments", pairs(teacher.arguments)),
+        ("preprocessing", pairs(teacher.preprocessing)),
+        ("score", _LOST_SCORE if teacher.lost_score else "the game's"),
+        ("finished", teacher.finished),
+        ("steps", teacher.steps),
+        ("bytes a step", round(teacher.stored_bytes / max(teacher.steps, 1))),
+        *((f"setting {key}", _readable(value)) for key, value in teacher.settings.items()),
+    ]
+    print_table(["", ""], facts)
     print()
     rows = [(s.index, s.score, s.start, s.stop, s.episodes, s.has_weights) for s in teacher.snapshots]
     print_table(["snapshot", "score", "start", "stop", "episodes", "weights"], rows)
+
+
+def _readable(setting: str) -> str:
+    """A JSON object, which is how the learner notes its settings, as KEY=VALUE pairs."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(fields := json.loads(setting), dict):
+            return pairs({key: _compact(value) for key, value in fields.items()})
+    return setting
+
+
+def _compact(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+
+
+@app.command()
+def edit(
+    name: Name,
+    description: Annotated[str | None, typer.Option(help="The new description.")] = None,
+    tag: Annotated[list[str] | None, typer.Option(help="A tag to add. May be repeated.")] = None,
+    untag: Annotated[list[str] | None, typer.Option(help="A tag to remove. May be repeated.")] = None,
+    registry: RegistryOption = None,
+) -> None:
+    """Change a teacher's description or tags."""
+    if description is None and not tag and not untag:
+        raise InvalidArgumentError("Say what to change, with --description, --tag or --untag.")
+    with connect_to_existing(registry) as connection:
+        teacher = connection.edit(name, description=description, add_tags=tag or (), remove_tags=untag or ())
+    print(f"Changed {teacher.name}. Its tags: {' '.join(teacher.tags) or 'none'}.")
+
+
+@app.command()
+def rename(
+    name: Name, new_name: Annotated[str, typer.Argument(help="A free name.")], registry: RegistryOption = None
+) -> None:
+    """Rename a teacher. Its lessons and stopped runs keep to it."""
+    with connect_to_existing(registry) as connection:
+        connection.rename(name, new_name)
+    print(f"Renamed {name} to {new_name}.")
 
 
 @app.command()

@@ -14,7 +14,7 @@ from zpdrl.errors import (
     did_you_mean,
 )
 from zpdrl.registry.store import Table, Transaction
-from zpdrl.registry.writers import check_epoch, is_id, is_name
+from zpdrl.registry.writers import check_epoch, check_name, is_id, is_name
 from zpdrl.v1.resources_pb2 import Lesson, Recording
 
 SILENCE_SECONDS = 600
@@ -28,7 +28,12 @@ def label(record: Recording | Lesson) -> str:
 
 
 def save(txn: Transaction, record: Recording | Lesson) -> None:
+    """For what a record's own writer does, which shows that it was alive."""
     record.update_time = time.time()
+    put(txn, record)
+
+
+def put(txn: Transaction, record: Recording | Lesson) -> None:
     table = Table.RECORDINGS if isinstance(record, Recording) else Table.LESSONS
     txn.put(table, record.id, 0, record.SerializeToString())
 
@@ -67,8 +72,8 @@ def require_room(txn: Transaction, table: Table) -> None:
 def require_free(txn: Transaction, name: str) -> None:
     if txn.get(Table.NAMES, name) is not None:
         raise AlreadyExistsError(
-            f"A recording named {name!r} exists already. Choose another name, resume its run, or remove it with "
-            "`zpdrl teachers delete`."
+            f"A recording named {name!r} exists already. Choose another name, resume its run, or free the name with "
+            "`zpdrl teachers rename`."
         )
 
 
@@ -77,6 +82,19 @@ def take_name(txn: Transaction, recording: Recording) -> None:
     txn.put(Table.NAMES, recording.name, 0, recording.id.encode())
     txn.drop(Table.STAGED, recording.id)
     recording.staged = False
+
+
+def rename(txn: Transaction, recording: Recording, name: str) -> None:
+    check_name(name)
+    require_free(txn, name)
+    old, recording.name = recording.name, name
+    if not recording.staged:
+        txn.drop(Table.NAMES, old)
+        take_name(txn, recording)
+    for lesson in sound(txn, Lesson, Table.LESSONS):
+        if lesson.teacher_id == recording.id:
+            lesson.teacher_name = name
+            put(txn, lesson)
 
 
 def is_taken(txn: Transaction, an_id: str) -> bool:

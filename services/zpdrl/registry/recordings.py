@@ -55,6 +55,8 @@ class Recordings:
             snapshot_every=request.snapshot_every,
             create_time=time.time(),
             staged=request.staged,
+            description=writers.checked_description(request.description),
+            tags=writers.checked_tags(request.tags),
         )
         check_environment(recording)
         with self._store.write() as txn:
@@ -175,6 +177,18 @@ class Recordings:
             resume(txn, recording, request.epoch, request.steps)
         log("recording resumed", id=recording.id, name=recording.name, steps=recording.steps)
         return pb.ResumeRecordingResponse(recording=recording)
+
+    def update_recording(self, request: pb.UpdateRecordingRequest) -> pb.UpdateRecordingResponse:
+        with self._store.write() as txn:
+            recording = _named(catalogue.find_recording(txn, request.recording))
+            if request.HasField("name") and request.name != recording.name:
+                catalogue.rename(txn, recording, request.name)
+            if request.HasField("description"):
+                recording.description = writers.checked_description(request.description)
+            recording.tags[:] = writers.checked_tags({*recording.tags, *request.add_tags} - {*request.remove_tags})
+            catalogue.put(txn, recording)
+        log("recording updated", id=recording.id, name=recording.name)
+        return pb.UpdateRecordingResponse(recording=recording)
 
     def get_recording(self, request: pb.GetRecordingRequest) -> pb.GetRecordingResponse:
         with self._store.read() as txn:

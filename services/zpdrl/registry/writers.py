@@ -3,7 +3,7 @@
 import hashlib
 import re
 import uuid
-from collections.abc import Mapping, MutableSequence, Sequence
+from collections.abc import Iterable, Mapping, MutableSequence, Sequence
 
 from google.protobuf.message import Message
 
@@ -12,6 +12,9 @@ from zpdrl.errors import AbortedError, AlreadyExistsError, FailedPreconditionErr
 MAX_NAME_LENGTH = 128
 _MAX_NAME_BYTES = 480  # An LMDB key holds 511.
 _MAX_NOTES_BYTES = 64 << 10
+_MAX_DESCRIPTION_LENGTH = 4096
+_MAX_TAGS = 64
+_MAX_TAG_LENGTH = 64
 
 
 def is_id(text: str) -> bool:
@@ -44,6 +47,27 @@ def check_name(name: str) -> None:
 def check_notes(*notes: Mapping[str, str]) -> None:
     if sum(len(key) + len(value) for mapping in notes for key, value in mapping.items()) > _MAX_NOTES_BYTES:
         raise InvalidArgumentError("The id, settings and preprocessing come to more than 64 KiB of text. Shorten them.")
+
+
+def checked_description(text: str) -> str:
+    if len(text) > _MAX_DESCRIPTION_LENGTH:
+        raise InvalidArgumentError(
+            f"The description has {len(text):,} characters. Shorten it to {_MAX_DESCRIPTION_LENGTH:,}."
+        )
+    return text
+
+
+def checked_tags(given: Iterable[str]) -> list[str]:
+    tags = sorted(set(given))
+    if len(tags) > _MAX_TAGS:
+        raise InvalidArgumentError(f"That makes {len(tags):,} tags. Use at most {_MAX_TAGS}.")
+    for tag in tags:
+        if not 0 < len(tag) <= _MAX_TAG_LENGTH or not tag.isprintable() or " " in tag or "," in tag:
+            raise InvalidArgumentError(
+                f"{tag[: _MAX_TAG_LENGTH + 9]!r} cannot be a tag. Give each tag by itself, as 1 to {_MAX_TAG_LENGTH} "
+                "printable characters with no space or comma."
+            )
+    return tags
 
 
 def check_epoch(label: str, cuts: Sequence[int], epoch: int) -> None:
