@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from zpdrl.client.arguments import TIME_LIMIT, Task, task_of
+from zpdrl.client.last_observations import protect_last_observations
 from zpdrl.client.spaces import Flattening, stored_form
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
 from zpdrl.experience.batch import Batch
@@ -54,6 +56,7 @@ class Description:
 class Findings:
     id: str = ""
     game: str = ""
+    task: Task = field(default_factory=lambda: Task({}, [], ""))
     preprocessing: dict[str, str] = field(
         default_factory=lambda: {"reward": "raw", "life_terminal": "false", "score": "game"}
     )
@@ -71,6 +74,10 @@ class Findings:
     def change_reward(self, change: str) -> None:
         before = self.preprocessing["reward"]
         self.preprocessing["reward"] = change if before == "raw" else f"{before}, {change}"
+
+    def limit_time(self, steps: int) -> None:
+        below = self.task.arguments.get(TIME_LIMIT, "")
+        self.task.arguments[TIME_LIMIT] = str(min(int(below), steps) if below.isdigit() else steps)
 
     def skip_frames(self, skip: int) -> None:
         below = self.preprocessing.get("frame_skip", "1")
@@ -119,6 +126,7 @@ def describe(env: Any, declared: Mapping[str, object] | None = None) -> Descript
         action=action,
         preprocessing=findings.preprocessing,
         lanes=outline.lanes,
+        **findings.task._asdict(),
     )
     return Description(
         Layout(environment),
@@ -155,7 +163,10 @@ def _outline(env: Any) -> Outline:
     layers = _layers(env)
     if vector:
         spaces = env.single_observation_space, env.single_action_space
-        return Outline(_survey(layers), *spaces, env.num_envs, _autoreset(layers))
+        autoreset = _autoreset(layers)
+        for lane in getattr(env.unwrapped, "envs", ()) if autoreset == "SameStep" else ():
+            protect_last_observations(lane)
+        return Outline(_survey(layers), *spaces, env.num_envs, autoreset)
     return Outline(_survey(layers), env.observation_space, env.action_space)
 
 
@@ -163,7 +174,8 @@ def _survey(layers: list[Any]) -> Findings:
     spec = getattr(layers[0], "spec", None)
     rom = spec.kwargs.get("game") if spec and "ale_py" in str(spec.entry_point) else None
     game = re.sub(r"[\W_]", "", str(rom or getattr(spec, "name", "")).lower())
-    findings = Findings(getattr(spec, "id", ""), game)
+    findings = Findings(getattr(spec, "id", ""), game, task_of(layers[0]))
+    findings.task.arguments.setdefault(TIME_LIMIT, "null")
     for layer in layers:
         note(layer, findings)
     return findings
@@ -199,6 +211,10 @@ def _inspect(layer: Any, findings: Findings) -> None:
             findings.lost = _LOST_SCORE.format(cause=f"{name} sees the learning rewards and terminals")
     elif kinds & {"NormalizeReward", "NormalizeObservation"}:
         findings.drifting["reward" if "NormalizeReward" in kinds else "observation"] = name
+    elif "TimeLimit" in kinds:
+        findings.limit_time(layer._max_episode_steps)
+    elif kinds & {"FrameStackObservation", "VecFrameStack"}:
+        found["stack_padding"] = getattr(layer, "padding_type", "zero").lstrip("_")
     elif "Autoreset" in kinds:
         findings.resets_itself = True
     elif kinds & _REWARD_WRAPPERS:
@@ -222,6 +238,7 @@ def _inspect(layer: Any, findings: Findings) -> None:
         given = layer.spec.kwargs if layer.spec else {}
         found["frame_skip"] = str(given.get("frameskip", 4))
         found["sticky_actions"] = f"{given.get('repeat_action_probability', 0):g}"
+        found["stack_padding"] = "zero"
         if given.get("reward_clipping", True) or given.get("episodic_life") or given.get("life_loss_info"):
             findings.lost = (
                 "ALE's vector environment loses the game's score unless reward_clipping, episodic_life and "

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import numpy as np
 
 from zpdrl.client.environments import Description
+from zpdrl.client.spaces import Path
 from zpdrl.errors import InvalidArgumentError
 from zpdrl.experience.checks import check_rewards
-from zpdrl.experience.leaf import Array
+from zpdrl.experience.leaf import Array, as_array
 from zpdrl.experience.packer import Step
 
 Info = Mapping[str, Any] | None
@@ -30,6 +33,10 @@ class Observer:
         self._statistics, self._scored_by_game = description.statistics, description.scored_by_game
         self._has_dummy_steps = description.autoreset == "NextStep" or description.resets_itself
         self._last_next_obs: Any = None
+        self._float_obs, self._float_action = (
+            [i for i, leaf in enumerate(leaves) if leaf.dtype.kind == "f"]
+            for leaves in (self._layout.obs, self._layout.action)
+        )
 
     def restart(self, lanes: Iterable[int] | None = None) -> None:
         for lane in range(len(self._lanes)) if lanes is None else lanes:
@@ -78,7 +85,12 @@ class Observer:
             final = done and self._description.autoreset == "SameStep"
             result = self._final_obs(info, lane) if final else self._bytes(after, lane)
             first = state.done or seen is not state.next_obs
-            step = Step(lane, seen, b"".join(self._bytes(chosen, lane)), rewards[lane], result, ended, cut_short, first)
+            taken = self._bytes(chosen, lane)
+            for i in self._float_obs:
+                layout.obs[i].check_not_nan(seen[i] + result[i] if first else result[i])
+            for i in self._float_action:
+                layout.action[i].check_not_nan(taken[i])
+            step = Step(lane, seen, b"".join(taken), rewards[lane], result, ended, cut_short, first)
             found.append((step, self._reported_score(info or {}, step) if done else None))
         self._last_next_obs = next_obs
         self.restart(resetting)
@@ -109,7 +121,7 @@ class Observer:
     def _per_lane(self, name: str, value: Any, kind: type) -> list[Any]:
         if type(value) is kind and not self._shape:
             return [value]
-        array = np.asarray(value)
+        array = as_array(value)
         if array.size != len(self._lanes) or array.dtype.kind not in "biuf":
             raise InvalidArgumentError(
                 f"{name} is {value!r:.100}, but must be one {kind.__name__} for each of the {len(self._lanes)} "
@@ -144,13 +156,24 @@ class Observer:
 
     def _check_not_overwritten(self, state: _Lane, seen: list[bytes], obs: Any, next_obs: Any) -> None:
         """Refuses an obs that the environment wrote the next one over. Its first value is gone."""
-        for leaf, now, last in zip(self._layout.obs, seen, state.next_obs or (), strict=False):
-            arrays = [leaf.of(value) for value in (obs, next_obs, self._last_next_obs)]
-            in_place = all(
-                isinstance(array, np.ndarray) and array.ctypes.data == arrays[0].ctypes.data for array in arrays
-            )
-            if in_place and now != last:
+        for path in self._changed_parts(seen, state.next_obs) if state.next_obs else ():
+            places = {_place(reduce(getitem, path, value)) for value in (obs, next_obs, self._last_next_obs)}
+            if len(places) == 1 and None not in places:
+                label = "obs" + "".join(f"[{key!r}]" for key in path)
                 raise InvalidArgumentError(
-                    f"The environment writes each {leaf.label} into the same array, so obs is overwritten before "
+                    f"The environment writes each {label} into the same array, so obs is overwritten before "
                     "observe() sees it. Copy obs before step(), or use the record() wrapper."
                 )
+
+    def _changed_parts(self, now: list[bytes], last: list[bytes]) -> list[Path]:
+        if flat := self._description.flat_obs:
+            changed = np.not_equal(*(np.frombuffer(each[0], self._layout.obs[0].dtype) for each in (now, last)))
+            return [path for path, span in zip(flat.paths, flat.spans, strict=True) if changed[span].any()]
+        return [leaf.path for leaf, a, b in zip(self._layout.obs, now, last, strict=True) if a != b]
+
+
+def _place(value: Any) -> int | None:
+    """Where the values of an array, a tensor or a list lie. A number can't be overwritten."""
+    if isinstance(value, np.ndarray):
+        return value.ctypes.data
+    return value.data_ptr() if hasattr(value, "data_ptr") else id(value) if isinstance(value, list) else None

@@ -7,6 +7,9 @@ Gymnasium is imported inside the functions, because queries have no need of it a
 """
 
 from collections.abc import Iterator, Mapping
+from functools import reduce
+from itertools import pairwise
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -53,16 +56,15 @@ class Flattening:
         self._leaves = [Leaf(role + "".join(f"[{key!r}]" for key in path), _field((), part)) for path, part in parts]
         self.flat_space: Any = spaces.flatten_space(spaces.Tuple([part for _, part in parts]))
         self._one_hot = [isinstance(part, spaces.Discrete | spaces.MultiDiscrete) for _, part in parts]
-        self._borders = np.cumsum([0, *(spaces.flatdim(part) for _, part in parts)]).tolist()
+        borders = np.cumsum([0, *(spaces.flatdim(part) for _, part in parts)]).tolist()
+        self.spans = [slice(start, stop) for start, stop in pairwise(borders)]
 
     def flatten(self, value: Any, rows: tuple[int, ...] = ()) -> Array:
         """One value, or with `rows` one whose parts each hold so many."""
-        flat = np.zeros((*rows, self._borders[-1]), self.flat_space.dtype)
+        flat = np.zeros((*rows, self.spans[-1].stop), self.flat_space.dtype)
         for path, leaf, one_hot, span in self._each_part():
             try:
-                part = value
-                for key in path:
-                    part = part[key]
+                part = reduce(getitem, path, value)
             except (LookupError, TypeError):
                 raise InvalidArgumentError(f"{leaf.label} is missing. Pass values of {self._space}.") from None
             array = leaf.coerce(part, rows)
@@ -86,8 +88,7 @@ class Flattening:
         return _nested(self._space, (), arrays)
 
     def _each_part(self) -> Iterator[tuple[Path, Leaf, bool, slice]]:
-        spans = map(slice, self._borders, self._borders[1:])
-        return zip(self.paths, self._leaves, self._one_hot, spans, strict=True)
+        return zip(self.paths, self._leaves, self._one_hot, self.spans, strict=True)
 
 
 def _first_places(leaf: Leaf) -> Array:

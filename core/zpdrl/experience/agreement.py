@@ -8,8 +8,6 @@ from zpdrl.experience.layout import Layout
 from zpdrl.experience.leaf import Leaf
 from zpdrl.v1.experience_pb2 import Environment
 
-_LONGEST_VALUE = 160
-
 
 class Difference(NamedTuple):
     name: str
@@ -23,7 +21,9 @@ def task_differences(stored: Environment, given: Environment) -> list[Difference
     same_class = stored.implementation and stored.implementation == given.implementation
     if stored.game and given.game and stored.game != given.game and not same_class:
         return [Difference("game", stored.game, given.game), *_unequal(stored.preprocessing, given.preprocessing)]
-    return _unequal(stored.arguments, given.arguments) + _unequal(stored.preprocessing, given.preprocessing)
+    unset = dict.fromkeys([*stored.extra_arguments, *given.extra_arguments] if same_class else (), "the default")
+    arguments = _unequal(unset | dict(stored.arguments), unset | dict(given.arguments))
+    return arguments + _unequal(stored.preprocessing, given.preprocessing)
 
 
 def space_differences(stored: Environment, given: Environment) -> list[Difference]:
@@ -57,10 +57,7 @@ def require_same(stored: Environment, label: str, given: Environment) -> None:
 
 def _refuse(stored: Environment, label: str, given: Environment, differences: list[Difference], remedy: str) -> None:
     if differences:
-        lines = "".join(
-            f"\n  {name}: {there[:_LONGEST_VALUE]} there, {here[:_LONGEST_VALUE]} here"
-            for name, there, here in differences
-        )
+        lines = "".join(f"\n  {name}: {there} there, {here} here" for name, there, here in differences)
         raise FailedPreconditionError(
             f"This environment ({given.id or 'no id'}) differs from that of {label} ({stored.id or 'no id'}). "
             f"{remedy}.{lines}"

@@ -37,7 +37,7 @@ class Leaf:
     def __init__(self, role: str, field: Field) -> None:
         if len(field.path) > 16 or any(len(key) > 256 for key in field.path):
             raise InvalidArgumentError(f"An {role} field is nested over 16 deep, or has a key of over 256 characters.")
-        self.path = tuple(field.path)
+        self._role, self.path = role.partition("[")[0], tuple(field.path)
         self.label = role + "".join(f"[{key!r}]" for key in self.path)
         self.shape = tuple(field.shape)
         if field.dtype not in DTYPES:
@@ -117,7 +117,17 @@ class Leaf:
 
     def check_action(self, array: Array) -> None:
         if not self.holds_action(array):
-            raise InvalidArgumentError(f"{self.label} {array} is outside the action space, {self.describe()}.")
+            raise InvalidArgumentError(f"{self.label} {array} is outside the {self._role} space, {self.describe()}.")
+
+    def check_not_nan(self, data: bytes) -> None:
+        """Takes the bytes of any number of values."""
+        if self.dtype.kind == "f":
+            values = np.frombuffer(data, self.dtype)
+            if any(map(math.isnan, values.tolist())) if len(values) <= _FEW_VALUES else np.isnan(values).any():
+                raise InvalidArgumentError(
+                    f"{self.label} holds NaN, which would spoil any network that learns from it. "
+                    "Check the environment and the policy, or replace it in a wrapper."
+                )
 
     def frames_first(self, value: bytes) -> bytes:
         """A value's bytes with one frame after another."""

@@ -42,6 +42,7 @@ def _split(name: str, leaves: Sequence[Leaf], tensors: Sequence[Tensor], count: 
                 f"A tensor of {name} has the wrong shape or dtype: it has {len(data)} bytes, but {count} values of "
                 f"{leaf.dtype} {leaf.shape} have {count * leaf.size}."
             )
+        leaf.check_not_nan(data)
     return ([data[i * leaf.size : (i + 1) * leaf.size] for leaf, data in columns] for i in range(count))
 
 

@@ -104,6 +104,7 @@ class Environment(google.protobuf.message.Message):
     LANES_FIELD_NUMBER: builtins.int
     ARGUMENTS_FIELD_NUMBER: builtins.int
     IMPLEMENTATION_FIELD_NUMBER: builtins.int
+    EXTRA_ARGUMENTS_FIELD_NUMBER: builtins.int
     id: builtins.str
     """The id, such as "ALE/Pong-v5". For people only."""
     game: builtins.str
@@ -111,7 +112,9 @@ class Environment(google.protobuf.message.Message):
     lanes: builtins.int
     """The number of parallel copies of the environment. 0 means 1. It may differ from a teacher's."""
     implementation: builtins.str
-    """The class that implements the task, without its module. Two games of one class differ only by their arguments."""
+    """The class that implements the task: its name and a digest of its source. Where both sides give the same, `game`
+    is not compared, since it is then only a name for some arguments.
+    """
     @property
     def observation(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Field]:
         """The observation's fields. At least one."""
@@ -123,8 +126,9 @@ class Environment(google.protobuf.message.Message):
     @property
     def preprocessing(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """What lies between the game and the agent. A key is compared where both sides give it. The SDK sets "reward"
-        ("raw", "clipped", ...), "life_terminal" ("true", "false"), "frame_skip", "sticky_actions" and "score"
-        ("game", or "learning" where the game's is lost and a score is the sum of an episode's learning rewards).
+        ("raw", "clipped", ...), "life_terminal" ("true", "false"), "frame_skip", "sticky_actions",
+        "stack_padding" ("zero", "reset") and "score" ("game", or "learning" where the game's is lost and a score is the sum
+        of an episode's learning rewards).
         """
 
     @property
@@ -132,6 +136,10 @@ class Environment(google.protobuf.message.Message):
         """The arguments that make the task, each as JSON, such as "gravity": "-10" and "max_episode_steps": "500".
         A key is compared where both sides give it.
         """
+
+    @property
+    def extra_arguments(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The arguments whose defaults are unknown. A side that gives the same implementation without them has the default."""
 
     def __init__(
         self,
@@ -144,8 +152,9 @@ class Environment(google.protobuf.message.Message):
         lanes: builtins.int = ...,
         arguments: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
         implementation: builtins.str = ...,
+        extra_arguments: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["action", b"action", "arguments", b"arguments", "game", b"game", "id", b"id", "implementation", b"implementation", "lanes", b"lanes", "observation", b"observation", "preprocessing", b"preprocessing"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["action", b"action", "arguments", b"arguments", "extra_arguments", b"extra_arguments", "game", b"game", "id", b"id", "implementation", b"implementation", "lanes", b"lanes", "observation", b"observation", "preprocessing", b"preprocessing"]) -> None: ...
 
 global___Environment = Environment
 

@@ -14,6 +14,7 @@ from stable_baselines3.common.vec_env import (
 
 from zpdrl.adapters.sb3.images import stored_space
 from zpdrl.client.environments import Findings, Outline, note, survey
+from zpdrl.client.last_observations import protect_last_observations
 from zpdrl.errors import FailedPreconditionError
 
 
@@ -51,6 +52,7 @@ def _wrappers(env: VecEnv) -> list[VecEnvWrapper]:
 
 class _Surveying(type):
     def __instancecheck__(cls, lane: Any) -> bool:
+        protect_last_observations(lane)
         lane.zpdrl_findings = survey(lane)
         return True
 
@@ -62,7 +64,9 @@ class _Survey(metaclass=_Surveying):
 
 def _survey_lane(env: VecEnv) -> Findings:
     probe: Any = _Survey
-    if env.env_is_wrapped(probe, 0)[0]:
+    # The test is made of wrappers alone, but where the lanes are at hand a bare one can take it too.
+    surveyed = [isinstance(lane, probe) for lane in env.envs] if hasattr(env, "envs") else env.env_is_wrapped(probe)
+    if surveyed[0]:
         findings: Findings = env.get_attr("zpdrl_findings", 0)[0]
         return findings
     known = [name for name in ("spec", "zpdrl_preprocessing") if env.has_attr(name)]  # The lane has no wrappers.

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
@@ -23,6 +24,7 @@ class Watcher(BaseCallback):
         source, normalizer = original(self.training_env), self.model.get_vec_normalize_env()
         self._spaces = source.observation_space, stored_space(lane_space(source), source.observation_space)
         self._originals = _Originals.below(normalizer) if normalizer else None
+        self._rounding = _Rounding.of(source)
         self._obs = self._stored(normalizer.get_original_obs() if normalizer else self.model._last_obs)
         if self.locals.get("reset_num_timesteps"):
             self._target.restart()
@@ -33,6 +35,7 @@ class Watcher(BaseCallback):
         obs, rewards, dones, infos = self._originals.last if self._originals else result
         # As the environment got them: PPO clips its own, and SAC and TD3 keep theirs scaled to [-1, 1].
         actions = seen.get("clipped_actions", seen["actions"])
+        actions = self._rounding.whole(actions) if self._rounding else actions
         obs = self._stored(obs)
         truncated, info = dones, {}
         if dones.any():
@@ -76,3 +79,26 @@ class _Originals:
         obs, rewards, dones, infos = self._step_wait()
         self.last = obs, rewards, dones, [dict(info) for info in infos]
         return obs, rewards, dones, infos
+
+
+class _Rounding:
+    """Gives a Box of whole numbers the nearest of those. Stable-Baselines3 would give it fractions, which each
+    environment rounds in its own way, so that no stored action could be trusted to be the one that was taken."""
+
+    def __init__(self, env: VecEnv) -> None:
+        self._step_async, self._dtype = env.step_async, env.action_space.dtype
+
+    @classmethod
+    def of(cls, env: VecEnv) -> "_Rounding | None":
+        if not isinstance(env.action_space, spaces.Box) or env.action_space.dtype.kind == "f":
+            return None
+        present: object = env.step_async
+        rounding = present if isinstance(present, cls) else cls(env)
+        env.step_async = rounding  # type: ignore[method-assign]
+        return rounding
+
+    def whole(self, actions: Any) -> Any:
+        return np.rint(actions).astype(self._dtype)
+
+    def __call__(self, actions: Any) -> None:
+        self._step_async(self.whole(actions))

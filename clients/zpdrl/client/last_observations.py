@@ -1,0 +1,23 @@
+"""Saves an episode's last observation from a reset that writes into the same array.
+
+A vector environment that resets in the step that ends an episode keeps that observation without copying it.
+"""
+
+from copy import deepcopy
+from typing import Any
+
+
+def protect_last_observations(lane: Any) -> None:
+    """Changes a lane in place, because its vector environment and its user already hold it."""
+    if not isinstance(lane.step, _CopyingStep):
+        lane.step = _CopyingStep(lane)
+
+
+class _CopyingStep:
+    def __init__(self, lane: Any) -> None:
+        # The lane and not its bound method, which would lead back here once it has been pickled.
+        self._lane, self._own_step = lane, vars(lane).get("step")
+
+    def __call__(self, action: Any) -> Any:
+        result = self._own_step(action) if self._own_step else type(self._lane).step(self._lane, action)
+        return (deepcopy(result[0]), *result[1:]) if result[2] or result[3] else result
