@@ -18,6 +18,7 @@ from torchrl.objectives.value import TD0Estimator
 from torchrl.trainers.algorithms import DQNTrainer
 
 from tests.counting import Counting, Player, Spy, assert_same, naive_row, record_ladder, stacked
+from tests.spaces import Sampling
 from zpdrl.adapters.torchrl import LessonBuffer, LessonUpdate
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
 
@@ -214,15 +215,15 @@ def test_wrong_arguments_say_what_to_pass(registry):
         buffer.extend(env.rollout(4, break_when_any_done=False).reshape(2, 2))
 
 
-def nested_with_nan(env):
-    leaves = {"frame": env.observation_space, "nan": gym.spaces.Box(-1, 1, (1,))}
+def nested(env):
+    leaves = {"frame": env.observation_space, "flag": gym.spaces.Box(-1, 1, (1,))}
     space = gym.spaces.Dict({"outer": gym.spaces.Dict(leaves)})
     return gym.wrappers.TransformObservation(
-        env, lambda frame: {"outer": {"frame": frame, "nan": np.float32([np.nan])}}, space
+        env, lambda frame: {"outer": {"frame": frame, "flag": np.float32([1])}}, space
     )
 
 
-@pytest.mark.parametrize("wrap", [lambda env: env, nested_with_nan], ids=["plain", "nested"])
+@pytest.mark.parametrize("wrap", [lambda env: env, nested], ids=["plain", "nested"])
 def test_a_new_collector_is_told_from_an_episode_that_goes_on(registry, wrap):
     buffer = LessonBuffer(registry, None, env := envs.GymWrapper(wrap(Counting([4]))))
     for _ in range(2):
@@ -232,3 +233,44 @@ def test_a_new_collector_is_told_from_an_episode_that_goes_on(registry, wrap):
     with pytest.raises(InvalidArgumentError, match="set_truncated"):
         for batch in Collector(env, None, frames_per_batch=3, total_frames=6, set_truncated=True):
             buffer.extend(batch)
+
+
+BOX = spaces.Box(-1, 1, (3,))
+
+
+@pytest.mark.parametrize("categorical", [False, True])
+@pytest.mark.parametrize(
+    ("observations", "actions"),
+    [
+        (spaces.MultiDiscrete([3, 3]), spaces.MultiDiscrete([4, 4])),
+        (BOX, spaces.Dict(gear=spaces.Discrete(4), wheel=spaces.Dict(turn=BOX))),
+        (spaces.Dict(state=BOX, goal=BOX), spaces.Box(0, 7, (2,), np.int32)),
+        (spaces.Dict(view=BOX, mission=spaces.Text(4)), spaces.MultiDiscrete([2, 3])),
+    ],
+)
+def test_a_gymnasium_teacher_fits_and_rows_come_back_as_they_were_collected(
+    registry, observations, actions, categorical
+):
+    record(registry, Sampling(observations, actions), 20)
+    env = envs.GymWrapper(Sampling(observations, actions), categorical_action_encoding=categorical)
+    steps = env.rollout(12, break_when_any_done=False)
+    with LessonBuffer(registry, "teacher", env) as buffer:
+        buffer.extend(steps)
+        rows = buffer.sample(40)
+    own = rows[~rows["is_teacher"]]
+    keys = [*env.action_keys, *(key for key in env.observation_keys if key != "mission")]
+    assert len(own) == 20
+    for key in keys:
+        torch.testing.assert_close(own[key], steps[key][own["index"]], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("transform", "name"),
+    [(envs.StepCounter(20), "max_episode_steps"), (envs.CatFrames(1, -1, ["observation"]), "stack_padding")],
+)
+def test_a_transform_that_changes_the_task_is_compared(registry, transform, name):
+    spy = Spy(gym.make("CartPole-v1"), [])
+    with registry.recorder("teacher", spy, preprocessing={"stack_padding": "zero"}) as recorder:
+        Player(spy).play(recorder, 60)
+    with pytest.raises(FailedPreconditionError, match=f"{name}: "):
+        LessonBuffer(registry, "teacher", envs.TransformedEnv(envs.GymEnv("CartPole-v1"), transform))

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-TIME_LIMIT = "max_episode_steps"
+TIME_LIMIT, FRAME_LIMIT = "max_episode_steps", "max_num_frames_per_episode"
 # What only says how a task is shown, seeded, logged or run. Secrets must not reach a shared registry.
 _NO_TASK = re.compile(
     r"(.*_)?(render\w*|device|verbose|debug|headless|gui|logger|log_?(dir|path|file|level)|host|port|url|address)"
     r"|(display|screen|video)(_\w+)?|default_camera_config|highlight|visual_options|max_geom"
-    r"|(random_|env_|rng_)?seed|(num|n)_(envs|threads|workers)|(worker|env|run)_(id|index|rank)"
+    r"|(random_|env_|rng_)?seed|(num|n)_(envs|threads|workers)|(worker|env|run)_(id|index|rank)|lane"
     r"|autoreset_mode|vectorization_mode|vector_kwargs|wrappers"
     r"|(.*_)?(api_?key|password|secret|credentials?)|((auth|access|api|hf)_)?token"
 )
@@ -75,12 +75,12 @@ def task_of(env: Any) -> Task:
 def _atari_arguments(env: Any, given: Mapping[str, Any]) -> dict[str, object]:
     """The emulator's other arguments show in the spaces and the preprocessing."""
     if hasattr(env, "num_envs"):  # ALE's vector environment plays only the first mode, and does not show its limit.
-        limit = {"max_num_frames_per_episode": given.get("max_num_frames_per_episode", 108_000)} if given else {}
+        limit = {FRAME_LIMIT: given.get(FRAME_LIMIT, 108_000)} if given else {}
         return {"mode": None, "difficulty": None, **limit}
     # ALE's default is the first of each.
     mode = None if env._game_mode == env.ale.getAvailableModes()[0] else env._game_mode
-    frames = env.ale.getInt("max_num_frames_per_episode")
-    return {"mode": mode, "difficulty": env._game_difficulty or None, "max_num_frames_per_episode": frames}
+    frames = env.ale.getInt(FRAME_LIMIT) or None
+    return {"mode": mode, "difficulty": env._game_difficulty or None, FRAME_LIMIT: frames}
 
 
 def _defaults(kind: type) -> Iterator[tuple[str, object]]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from zpdrl.client.arguments import TIME_LIMIT, Task, task_of
+from zpdrl.client.arguments import FRAME_LIMIT, TIME_LIMIT, Task, task_of
 from zpdrl.client.last_observations import protect_last_observations
 from zpdrl.client.spaces import Flattening, stored_form
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
@@ -76,8 +76,13 @@ class Findings:
         self.preprocessing["reward"] = change if before == "raw" else f"{before}, {change}"
 
     def limit_time(self, steps: int) -> None:
-        below = self.task.arguments.get(TIME_LIMIT, "")
-        self.task.arguments[TIME_LIMIT] = str(min(int(below), steps) if below.isdigit() else steps)
+        arguments, skip = self.task.arguments, self.preprocessing.get("frame_skip", "")
+        # An Atari game has a limit of its own, in frames, which a wrapper's only shortens.
+        name, limit = (
+            (FRAME_LIMIT, steps * int(skip)) if FRAME_LIMIT in arguments and skip.isdigit() else (TIME_LIMIT, steps)
+        )
+        below = arguments.get(name, "")
+        arguments[name] = str(min(int(below), limit) if below.isdigit() else limit)
 
     def skip_frames(self, skip: int) -> None:
         below = self.preprocessing.get("frame_skip", "1")

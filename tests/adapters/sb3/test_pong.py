@@ -17,7 +17,7 @@ SHORT = {"lanes": 1, "threads": 1, "steps": 120, "warmup": 100, "hidden": 16, "b
 
 
 def pong(name="PongNoFrameskip-v4", **wrapper):
-    lanes = make_atari_env(f"ale_py:{name}", env_kwargs={"max_episode_steps": 240}, wrapper_kwargs=wrapper)
+    lanes = make_atari_env(f"ale_py:{name}", env_kwargs={"max_episode_steps": 200}, wrapper_kwargs=wrapper)
     return VecFrameStack(lanes, 4)
 
 

@@ -16,6 +16,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFram
 
 from tests.adapters.sb3.spying import VecSpy, assert_samples_exact, assert_scores_equal_monitors, channels_first, tiny
 from tests.counting import Counting, Player, Spy
+from tests.spaces import Reusing, Sampling, assert_counts_up
 from zpdrl.adapters.sb3 import RecordTeacher, TaughtDQN, TaughtSAC, TaughtTD3
 from zpdrl.adapters.sb3.environments import outline
 from zpdrl.client.environments import describe
@@ -75,6 +76,7 @@ def test_real_atari_in_subprocesses_with_lives_and_clipped_rewards(registry, tmp
         "life_terminal": "true",
         "frame_skip": "4",
         "sticky_actions": "0",
+        "stack_padding": "zero",
         "score": "game",
     }
     assert sorted(teacher.scores + env.scores) == sorted(by_lane[0] + by_lane[1])
@@ -149,3 +151,23 @@ def test_lanes_with_no_wrapper_or_monitor_are_scored_by_their_rewards(registry):
 def test_wrappers_in_an_order_that_loses_the_score_or_the_stack_are_refused(make, message):
     with pytest.raises(FailedPreconditionError, match=message):
         describe(outline(make()))
+
+
+@pytest.mark.parametrize(
+    ("kind", "lane"),
+    [(DummyVecEnv, Reusing), (partial(SubprocVecEnv, start_method="fork"), lambda: Monitor(Reusing()))],
+)
+def test_a_reset_does_not_overwrite_the_last_observation(registry, kind, lane):
+    with closing(kind([lane, lane])) as env:
+        record_ppo(registry, env, 24)
+    assert_counts_up(registry, "teacher")
+
+
+def test_a_box_of_whole_numbers_gets_and_stores_whole_numbers(registry):
+    def lanes(log):
+        return DummyVecEnv([lambda: Spy(Sampling(spaces.Box(-1, 1, (3,)), spaces.Box(0, 8, (2,), np.int32)), log)])
+
+    record_ppo(registry, lanes(teacher_log := []), 20)
+    model = student(registry, lanes(student_log := []), TaughtSAC, learning_starts=5).learn(20)
+    assert {step.action.dtype for step in teacher_log + student_log} == {np.dtype(np.int32)}
+    assert_samples_exact(model, teacher_log, student_log, act=lambda action: action / 4 - 1)

@@ -7,11 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from tensordict import TensorDict, TensorDictBase
 
 from zpdrl.adapters.torchrl.collectors import CollectorCheck
-from zpdrl.adapters.torchrl.environments import from_stored, schema, to_stored
+from zpdrl.adapters.torchrl.environments import schema
 from zpdrl.client import Lesson, Registry
 from zpdrl.errors import InvalidArgumentError
 
@@ -44,7 +43,7 @@ class LessonBuffer:
     ) -> None:
         self.batch_size, self.beta, self._prioritized = batch_size, beta, prioritized
         self._registry, self._schema = registry, schema(env, observation_keys, lanes)
-        self._check = CollectorCheck(bool(self._schema.score_key), self._schema.observations)
+        self._check = CollectorCheck(bool(self._schema.score_key), self._schema.observation.specs)
         self._open = partial(
             registry.lesson, teacher, self._schema.outline, capacity=capacity, gamma=gamma, n_step=n_step, **options
         )
@@ -70,12 +69,12 @@ class LessonBuffer:
         steps = steps.reshape(lanes, -1).cpu()
         self._check(steps)
         after = steps["next"]
-        obs, next_obs = self._observations(steps), self._observations(after)
-        action = to_stored(steps["action"], self._schema.action)
-        reward, done, terminated = (after[key].numpy() for key in ("reward", "done", "terminated"))
+        obs, next_obs = self._schema.observation.read(steps), self._schema.observation.read(after)
+        action = self._schema.action.read(steps)
+        reward, done, terminated = (after[key].numpy(force=True) for key in ("reward", "done", "terminated"))
         # Not "truncated", which trainers set at the end of every batch while the episode goes on.
         columns = (obs, action, reward, next_obs, terminated, done & ~terminated)
-        scores = after[score_key].numpy() if score_key else None
+        scores = after[score_key].numpy(force=True) if score_key else None
         for tick in range(steps.shape[1]):
             info = None if scores is None else {"episode": {"r": scores[:, tick]}, "_episode": done[:, tick].ravel()}
             seen, chosen, paid, result, ended, cut_short = (_at(column, tick) for column in columns)
@@ -93,10 +92,10 @@ class LessonBuffer:
         batch = self.lesson.sample(size, self.beta)
         ended = (batch.discount == 0)[:, None]
         rows = {
-            **self._keyed(batch.obs),
-            "action": from_stored(batch.action, self._schema.action),
+            **self._schema.observation.keyed(batch.obs),
+            **self._schema.action.keyed(batch.action),
             "next": {
-                **self._keyed(batch.next_obs),
+                **self._schema.observation.keyed(batch.next_obs),
                 "reward": batch.reward[:, None],
                 "done": ended,
                 "terminated": ended,
@@ -143,15 +142,6 @@ class LessonBuffer:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self.lesson.__exit__(kind)
-
-    def _observations(self, steps: TensorDictBase) -> Any:
-        parts = {key: to_stored(steps[key], spec) for key, spec in self._schema.observations.items()}
-        return parts if isinstance(self._schema.outline.observation_space, spaces.Dict) else parts.popitem()[1]
-
-    def _keyed(self, obs: Any) -> dict[str, Any]:
-        specs = self._schema.observations
-        parts = obs if isinstance(obs, dict) else dict.fromkeys(specs, obs)
-        return {key: from_stored(parts[key], spec) for key, spec in specs.items()}
 
 
 def _at(column: Any, tick: int) -> Any:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-import numpy as np
 from tensordict import TensorDictBase
 
 from zpdrl.errors import InvalidArgumentError
+from zpdrl.experience.leaf import as_array
 
 
 class CollectorCheck:
@@ -47,6 +47,5 @@ class CollectorCheck:
         ]
 
     def _obs_bytes(self, step: TensorDictBase) -> list[bytes]:
-        """As bytes, a NaN equals itself."""
         leaves = step.select(*self._keys).values(include_nested=True, leaves_only=True, sort=True)
-        return [np.asarray(leaf).tobytes() for leaf in leaves]
+        return [as_array(leaf).tobytes() for leaf in leaves]

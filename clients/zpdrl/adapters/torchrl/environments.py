@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from torchrl import data, envs
 
 from zpdrl.client.environments import Findings, Outline, clipping, survey
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError, did_you_mean
+from zpdrl.experience.leaf import as_array
 
 _NORMALIZERS = (envs.ObservationNorm, envs.VecNorm, envs.VecNormV2)
 _LOST_SCORE = (
@@ -27,6 +28,34 @@ class _Lane:
     is_dict: bool
     # Where a RewardSum puts the game's score.
     score_key: Any = None
+    # Gymnasium's name for each key that TorchRL has renamed.
+    gymnasium_keys: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Entries:
+    """The entries of a TensorDict that make an observation or an action, and their stored form."""
+
+    # One lane's, by key.
+    specs: dict[str, Any]
+    # The key of each in a Dict space. None for one entry that is the whole space.
+    names: dict[str, str] | None
+
+    @property
+    def space(self) -> Any:
+        space = self._stored({key: _space(spec) for key, spec in self.specs.items()})
+        return spaces.Dict(space) if self.names else space
+
+    def read(self, steps: Any) -> Any:
+        return self._stored({key: _to_stored(steps[key], spec) for key, spec in self.specs.items()})
+
+    def keyed(self, stored: Any) -> dict[str, Any]:
+        """The inverse of `read`."""
+        names = self.names
+        return {key: _from_stored(stored[names[key]] if names else stored, spec) for key, spec in self.specs.items()}
+
+    def _stored(self, parts: dict[str, Any]) -> Any:
+        return {name: parts[key] for key, name in self.names.items()} if self.names else parts.popitem()[1]
 
 
 @dataclass(frozen=True)
@@ -34,9 +63,8 @@ class Schema:
     """An environment's outline, and where its TensorDicts keep each part of a step."""
 
     outline: Outline
-    # One lane's specs: the stored observations' by key, and the action's.
-    observations: dict[str, Any]
-    action: Any
+    observation: Entries
+    action: Entries
     score_key: Any
 
 
@@ -44,7 +72,7 @@ def schema(env: Any, observation_keys: Sequence[str] | None, lanes: int | None) 
     if not isinstance(env, envs.EnvBase):
         raise InvalidArgumentError(f"{env!r:.100} is not a TorchRL environment. Wrap it in torchrl.envs.GymWrapper.")
     lane = _survey(env)
-    observations, action = env.full_observation_spec_unbatched, env.action_spec_unbatched
+    observations, actions = env.full_observation_spec_unbatched, _numeric(env.full_action_spec_unbatched)
     known = [key for key in observations.keys() if isinstance(key, str)]  # noqa: SIM118
     keys = list(observation_keys or lane.observation_keys)
     for key in keys:
@@ -53,23 +81,29 @@ def schema(env: Any, observation_keys: Sequence[str] | None, lanes: int | None) 
                 f"The environment has no observation {key!r}.{did_you_mean(key, known)} "
                 f"Pass observation_keys, from {', '.join(known)}."
             )
-    parts = {key: _space(observations[key]) for key in keys}
-    space = spaces.Dict(parts) if lane.is_dict or len(keys) > 1 else parts[keys[0]]
-    outline = Outline(lane.findings, space, _space(action), lanes or math.prod(env.batch_size), "Disabled")
-    return Schema(outline, {key: observations[key] for key in keys}, action, lane.score_key)
+    specs = _numeric({key: observations[key] for key in keys})
+    names = {key: lane.gymnasium_keys.get(key, key) for key in specs}
+    observation = Entries(specs, names if lane.is_dict or len(specs) != 1 else None)
+    action = Entries(actions, None if list(actions) == ["action"] else {key: key for key in actions})
+    outline = Outline(lane.findings, observation.space, action.space, lanes or math.prod(env.batch_size), "Disabled")
+    return Schema(outline, observation, action, lane.score_key)
 
 
-def to_stored(value: Any, spec: Any) -> Any:
+def _numeric(specs: Any) -> dict[str, Any]:
+    """Without text, which is not stored."""
+    return {key: spec for key, spec in specs.items() if not isinstance(spec, data.NonTensor)}
+
+
+def _to_stored(value: Any, spec: Any) -> Any:
     """Tensors as arrays. One-hot values become indices, as Gymnasium has them."""
     if isinstance(spec, data.Composite):
-        return {key: to_stored(value[key], part) for key, part in spec.items()}
+        return {key: _to_stored(value[key], part) for key, part in _numeric(spec).items()}
     return (spec.to_categorical(value) if isinstance(spec, data.OneHot) else value).numpy(force=True)
 
 
-def from_stored(value: Any, spec: Any) -> Any:
-    """The inverse of `to_stored`."""
+def _from_stored(value: Any, spec: Any) -> Any:
     if isinstance(spec, data.Composite):
-        return {key: from_stored(value[key], part) for key, part in spec.items()}
+        return {key: _from_stored(value[key], part) for key, part in _numeric(spec).items()}
     tensor = torch.from_numpy(value)
     if isinstance(spec, data.OneHot):
         return spec.to_categorical_spec().to_one_hot(tensor).to(spec.dtype)
@@ -99,7 +133,9 @@ def _survey(env: Any) -> _Lane:
         findings.skip_frames(env.wrapper_frame_skip)
     space = getattr(env._env, "single_observation_space", env._env.observation_space)
     if isinstance(space, spaces.Dict):
-        return _Lane(findings, ["observation" if key == "state" and key not in keys else key for key in space], True)
+        renamed = {"state": "observation"} if "state" in space.spaces and "state" not in keys else {}
+        originals = {new: old for old, new in renamed.items()}
+        return _Lane(findings, [renamed.get(key, key) for key in space], True, gymnasium_keys=originals)
     return _Lane(findings, [key for key in ("observation", "pixels") if key in keys], is_dict=False)
 
 
@@ -118,6 +154,11 @@ def _note(transform: Any, lane: _Lane) -> None:
             findings.statistics, lane.score_key = "episode", transform.out_keys[transform.in_keys.index("reward")]
     elif isinstance(transform, envs.FrameSkipTransform):
         findings.skip_frames(transform.frame_skip)
+    elif isinstance(transform, envs.StepCounter) and transform.max_steps:
+        findings.limit_time(transform.max_steps)
+    elif isinstance(transform, envs.CatFrames):
+        constant = "zero" if transform.padding_value == 0 else "custom"
+        findings.preprocessing["stack_padding"] = "reset" if transform.padding == "same" else constant
     elif "reward" in transform.out_keys:
         if isinstance(transform, envs.RewardClipping):
             findings.change_reward(clipping(transform.clamp_min.item(), transform.clamp_max.item()))
@@ -129,13 +170,15 @@ def _note(transform: Any, lane: _Lane) -> None:
 
 def _space(spec: Any) -> spaces.Space[Any]:
     if isinstance(spec, data.Composite):
-        return spaces.Dict({key: _space(part) for key, part in spec.items()})
+        return spaces.Dict({key: _space(part) for key, part in _numeric(spec).items()})
     if isinstance(spec, data.MultiOneHot | data.MultiCategorical):
-        return spaces.MultiDiscrete(np.asarray(spec.nvec))
+        return spaces.MultiDiscrete(as_array(spec.nvec))
     if isinstance(spec, data.Binary):
         return spaces.MultiBinary(tuple(spec.shape))
     if isinstance(spec, data.OneHot | data.Categorical):
-        return spaces.Discrete(spec.n)
+        # Several choices of the same size are one spec.
+        shape = tuple(spec.shape[:-1] if isinstance(spec, data.OneHot) else spec.shape)
+        return spaces.MultiDiscrete(np.full(shape, spec.n)) if shape else spaces.Discrete(spec.n)
     if not isinstance(spec, data.Bounded | data.Unbounded):
         raise InvalidArgumentError(f"A {type(spec).__name__} spec can't be stored. Leave it out of observation_keys.")
     dtype: Any = torch.empty(0, dtype=spec.dtype).numpy().dtype
