@@ -7,11 +7,12 @@ from html.parser import HTMLParser
 import pytest
 
 from tests.study.studying import GRID, plan_of, read_csv, write_study
-from zpdrl.errors import AlreadyExistsError, NotFoundError
+from zpdrl.errors import AlreadyExistsError, FailedPreconditionError, NotFoundError
 from zpdrl.learner.runs import METRICS, SETTINGS
 from zpdrl.study.folder import Outcome, StudyFolder
+from zpdrl.study.report.curves import learning_curves
+from zpdrl.study.report.levels import relative_cost
 from zpdrl.study.report.page import write_report
-from zpdrl.study.report.rankings import relative_cost
 from zpdrl.study.report.results import read_results
 
 ODD = "=<script>$\\x$ & ../教師"
@@ -25,7 +26,7 @@ control = {{ same_rate_as = "flaky" }}
 "<i>whole</i>" = ['{ODD}', "alone"]
 broken = ["alone", "flaky", "control"]
 """
-LADDER = [10, 110, 60]  # so the level is 90
+LADDER = [10, 10, 90, 90, 90, 90, 90, 90]  # so the level is 90
 # Scores at steps 100, 200, 300 and 400.
 CURVES = {
     (ODD, 1): [10, 90, 80, 100],
@@ -101,39 +102,76 @@ def test_wins_go_by_the_average_and_by_the_final_score(report):
     assert columns(rows, "wins_by_average_score", "wins_by_final_score") == [("1", "0"), ("0", "1")]
 
 
-def test_a_run_that_never_reaches_the_level_counts_at_its_end(report):
+def test_a_run_that_never_reaches_the_level_makes_the_mean_a_lower_bound(report):
     rows = read_csv(report, "whole-i-level")
-    assert columns(rows, "level", "reached", "steps", "updates") == [("90", "2", "250", "25"), ("90", "1", "400", "40")]
+    assert columns(rows, "level", "reached", "steps", "updates", "bound") == [
+        ("90", "2", "250", "25", ""),
+        ("90", "1", "400", "40", "at least"),
+    ]
 
 
 def test_costs_are_geometric_means_and_ratios_to_the_first_arm(report):
     first, alone = read_csv(report, "whole-i-cost")
     assert (float(first["steps"]), first["steps_ratio"]) == (pytest.approx((200 * 300) ** 0.5), "")
-    ratios = [float(alone[f"updates_ratio{end}"]) for end in ("", "_low", "_high")]
-    assert ratios == pytest.approx([40 / 600**0.5, 4 / 3, 2])
+    ratios = [float(alone[f"updates_ratio{end}"]) for end in ("", "_low")]
+    assert ratios == pytest.approx([40 / 600**0.5, 4 / 3])
+    # One of its runs never got there, so the ratio may be any amount higher.
+    assert (alone["updates_ratio_bound"], alone.get("updates_ratio_high", "")) == ("at least", "")
+    assert "≥ 1.63 [1.33, ∞)" in Page(report / "index.html").text
 
 
-def test_an_arm_that_fails_sooner_gets_no_ratio(tmp_path):
-    plan, folder = finished_study(tmp_path, "[arms]\nlong = {}\nshort.steps = 200")
-    for cell in plan.cells[1:]:
-        write_run(folder.run(cell), cell.settings, [0] * (cell.settings.steps // 100))
-    exhibit = relative_cost(read_results(folder.path), ["long", "short"], ["CartPole-v1"])
-    assert [row["steps_ratio"] for row in exhibit.rows] == [None, None]
+@pytest.mark.parametrize(
+    ("first", "second", "ratio", "note"),
+    [
+        ([0, 0, 0, 0], [0, 0, 0, 0], None, "No run reached it. No ratio: both arms fell short."),
+        ([0, 0, 0, 0], [0, 0], None, "No run reached it. No ratio: both arms fell short."),
+        ([0, 90, 0, 0], [0, 0, 0, 0], ("at least", 2), "No run reached it."),
+        ([0, 0, 0, 0], [90, 0, 0, 0], ("at most", 0.25), ""),
+    ],
+)
+def test_a_ratio_with_one_cap_is_a_bound_and_with_two_is_none(tmp_path, first, second, ratio, note):
+    plan, folder = finished_study(tmp_path, "[arms]\na = {}\nb = {}")
+    for cell, scores in zip(plan.cells[1:], (first, second), strict=True):
+        write_run(folder.run(cell), cell.settings, scores)
+    _, row = relative_cost(read_results(folder.path), ["a", "b"], ["CartPole-v1"]).rows
+    assert (row["steps_ratio"] and row["steps_ratio"][:2]) == pytest.approx(ratio)
+    assert (row["note"], row["steps"] is None) == (note, 90 not in second)
 
 
 def test_a_lucky_first_episode_does_not_reach_the_level(tmp_path):
     settings = plan_of(write_study(tmp_path, GRID + "[arms.a]")).cells[1].settings
     write_run(tmp_path / "run", replace(settings, min_episodes=2), [100, 50, 95])
-    assert read_results(tmp_path / "run").runs[0].scores["training"].reached["step"] == 300
+    assert read_results(tmp_path / "run").runs[0].scores["training"].reached[settings.teacher]["step"] == 300
 
 
-def test_the_level_is_that_of_the_reused_teacher_and_not_of_an_earlier_arms(tmp_path):
-    plan, folder = finished_study(tmp_path, '[arms]\nguest.teacher = "guest"\nown = {}')
-    write_run(folder.run(plan.cells[1]), plan.cells[1].settings, [10, 50, 95], ladder=[0, 10])
-    write_run(folder.run(plan.cells[2]), plan.cells[2].settings, [10, 95, 95])
-    results = read_results(folder.path)
-    assert results.levels == {"CartPole-v1": 90}
-    assert [results.runs[index].scores["training"].reached["step"] for index in (1, 2)] == [300, 200]
+def test_each_arm_has_its_own_teacher_drawn_and_its_level_and_the_untaught_meet_both(tmp_path):
+    plan, folder = finished_study(tmp_path, '[arms]\nguest.teacher = "guest"\nown = {}\nalone.taught = false')
+    write_run(folder.run(plan.cells[1]), plan.cells[1].settings, [50, 50, 95], ladder=[40, 40])
+    write_run(folder.run(plan.cells[2]), plan.cells[2].settings, [50, 95, 95])
+    write_run(folder.run(plan.cells[3]), plan.cells[3].settings, [10, 20, 50, 95])
+    report = write_report(folder.path).parent
+    assert columns(read_csv(report, "cost"), "teacher", "arm", "steps", "steps_ratio") == [
+        ("the study's own", "own", "200", ""),
+        ("the study's own", "alone", "400", "2"),
+        ("guest", "guest", "100", ""),
+        ("guest", "alone", "300", "3"),
+    ]
+    assert columns(read_csv(report, "summary"), "level", "steps_to_level") == [
+        ("40", "100"),
+        ("90", "200"),
+        ("90", "400"),
+    ]
+    assert [float(row["score"]) for row in read_csv(report, "ladders")] == [*LADDER, 40, 40]
+    curves = next(learning_curves(read_results(folder.path), ["guest", "own"], ["CartPole-v1"]))
+    assert [list(line.get_ydata()) for line in curves.figure.axes[0].lines[2:]] == [LADDER, [40, 40]]
+
+
+def test_students_of_two_namesakes_are_never_averaged(tmp_path):
+    plan, folder = finished_study(tmp_path, "[arms]\na = {}\nb = {}")
+    for cell, ladder in zip(plan.cells[1:], ([1, 2], [1, 3]), strict=True):
+        write_run(folder.run(cell), cell.settings, [10], ladder)
+    with pytest.raises(FailedPreconditionError, match=r"had different teachers.*Run the study again"):
+        write_report(folder.path)
 
 
 def test_sync_marks_inside_a_long_episode_lie_between_the_returns_around_them(tmp_path):
@@ -152,7 +190,7 @@ def test_interquartile_means_are_of_scores_between_the_lowest_and_the_highest(re
 
 
 def test_the_figures_of_single_runs_hold_their_rows(report):
-    assert columns(read_csv(report, "ladders"), "score") == [("10",), ("110",), ("60",)]
+    assert columns(read_csv(report, "ladders"), "score") == [(str(score),) for score in LADDER]
     assert columns(read_csv(report, "teaching"), "score", "teacher_score", "share")[1] == ("90", "110", "0.5")
     marks = [row for row in columns(read_csv(report, "syncs"), "event", "step") if row[0] != "episode"]
     assert marks == [("sync", "100"), ("sync", "300"), ("sync", "400"), ("hold", "200")]

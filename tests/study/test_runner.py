@@ -153,6 +153,6 @@ def test_scores_of_learning_rewards_are_never_compared_with_the_games(tmp_path, 
 
     assert run(plan_of(file, settings={"eval_every": 100, "eval_episodes": 1})) == {0: "finished", 1: "finished"}
     results = read_results(folder.path)
-    assert (list(results.ladders), results.levels) == (["CartPole-v1"], {})
+    assert [(teacher.name, teacher.level) for teacher in results.teachers] == [("lost", None)]
     figures = learning_curves(results, ["taught", "alone"], ["CartPole-v1"])
     assert {row["measure"] for figure in figures for row in figure.rows} == {"evaluation"}

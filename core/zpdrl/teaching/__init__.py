@@ -2,4 +2,8 @@
 
 from zpdrl.teaching.selection import Choice, Strategy, select
 
-__all__ = ["Choice", "Strategy", "select"]
+# Add 1 whenever the same settings come to teach differently, be it by these rules or by the learner's use of them.
+# Studies then run their cells again, rather than mix results of both.
+RULES_VERSION = 1
+
+__all__ = ["RULES_VERSION", "Choice", "Strategy", "select"]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from zpdrl.cli.options import RegistryOption, parse_assignments
+from zpdrl.cli.options import RegistryOption, connect, parse_assignments
 from zpdrl.cli.printing import print_facts, print_json, print_table
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
 
@@ -57,11 +57,16 @@ def study(
         print_json(plan)
         return
     if dry_run:
-        _print_dry_run(plan, folder, jobs or local_cores())
+        _print_dry_run(plan, folder, registry, jobs or local_cores())
         return
 
-    def announce(left: int) -> None:
-        typer.echo(f"{left} of {len(plan.cells)} cells to run, in {folder.path}.")
+    def announce(waiting: list["Cell"]) -> None:
+        typer.echo(f"{len(waiting)} of {len(plan.cells)} cells to run, in {folder.path}.")
+        if again := sum(folder.outcome(plan.cells[each.index]).state == "finished" for each in waiting):
+            typer.echo(
+                f"{again} of them had finished with a teacher that this registry lacks or names otherwise, or with "
+                "another version of their strategy. Those results stay on disk, out of the report."
+            )
 
     failed = run_study(plan, folder, registry, jobs or local_cores(), cell, announce, _print_end, monitor)
     if cell is None:
@@ -87,9 +92,13 @@ def _print_end(cell: "Cell", outcome: "Outcome", left: int) -> None:
     typer.echo(f"{outcome.state:8}  cell {cell.index}: {cell.label}  ({left} left)  {outcome.message}".rstrip())
 
 
-def _print_dry_run(plan: "Plan", folder: "StudyFolder", jobs: int) -> None:
+def _print_dry_run(plan: "Plan", folder: "StudyFolder", registry: str | None, jobs: int) -> None:
     from zpdrl.study.estimates import METHOD, estimate
+    from zpdrl.study.runner import cells_to_run
 
+    if folder.cells.exists():  # which of them still count depends on the registry's teachers
+        with connect(registry) as connection:
+            plan, _ = cells_to_run(plan, folder, connection)
     states = [outcome.state for outcome in folder.outcomes(plan)]
     print_table(
         ["cell", "environment", "arm", "seed", "steps", "needs", "state"],

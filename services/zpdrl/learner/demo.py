@@ -9,6 +9,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from zpdrl.client import Registry
+from zpdrl.errors import AlreadyExistsError
 from zpdrl.learner.runs import Row, Run, first_to_reach, moving_average, teacher_level
 from zpdrl.learner.settings import Settings, resolve
 from zpdrl.learner.training import train
@@ -44,10 +45,19 @@ def run_demo(registry: Registry, folder: Path, seed: int, watch: Watcher) -> Dem
         with watch(label, settings) as on_progress:
             return train(settings, registry, folder / label, on_progress=on_progress)
 
-    taken = {recording.name for recording in registry.teachers()}
-    name = next(name for number in count(1) if (name := f"demo-{number}") not in taken)
+    def free_name() -> str:
+        taken = {recording.name for recording in registry.teachers()}
+        return next(name for number in count(1) if (name := f"demo-{number}") not in taken)
+
+    teacher = None
+    while teacher is None:
+        name = free_name()
+        try:
+            teacher = run("teacher", TEACHER | {"seed": 2 * seed, "record": name})
+        except AlreadyExistsError:
+            if free_name() == name:  # or else a demo that began at the same moment has taken it
+                raise
     # With the teacher's seed, a student would start from its weights and meet its very episodes.
-    teacher = run("teacher", TEACHER | {"seed": 2 * seed, "record": name})
     student = STUDENT | {"seed": 2 * seed + 1}
     students = {"taught": run("taught", student | {"teacher": name}), "untaught": run("untaught", student | UNTAUGHT)}
     demo = Demo(teacher, students, folder / "demo.png")

@@ -1,5 +1,6 @@
 """Choosing a run's folder, and keeping other runs out of it."""
 
+import atexit
 import json
 import os
 import re
@@ -12,8 +13,9 @@ from pathlib import Path
 
 from zpdrl.errors import AlreadyExistsError, FailedPreconditionError, InvalidArgumentError
 from zpdrl.learner.attempts import ATTEMPTS, Attempt
-from zpdrl.learner.runs import CHECKPOINT, METRICS, SETTINGS, read_settings
+from zpdrl.learner.runs import CHECKPOINT, METRICS, SETTINGS, STRATEGY, read_settings
 from zpdrl.learner.settings import Settings
+from zpdrl.learner.strategies import strategy_digest
 
 
 def default_folder(settings: Settings, resume: bool, root: Path = Path("runs")) -> Path:
@@ -26,13 +28,22 @@ def default_folder(settings: Settings, resume: bool, root: Path = Path("runs")) 
     runs = [path.parent for path in found if re.fullmatch(r"(-\d+)?", path.parent.name.removeprefix(name))]
     # With no match it is the latest, which `claim` then refuses with the differences, rather than starting anew.
     matching = (run for run in runs if not settings.differences(read_settings(run)))
-    return next(matching, runs[0] if runs else unused(root / name))
+    return next(matching, runs[0]) if runs else unused(root / name)
 
 
 def unused(path: Path) -> Path:
-    """`path`, or else the first of path-2, path-3 and so on that does not exist."""
-    candidates = (path.with_name(f"{path.name}-{number}") if number > 1 else path for number in count(1))
-    return next(candidate for candidate in candidates if not candidate.exists())
+    """Make the first of `path`, path-2, path-3 and so on that does not exist. If it stays empty, it goes at exit."""
+    parents = [parent.absolute() for parent in path.parents if not parent.exists()]
+    try:
+        folder = next(candidate for candidate in map(Path, numbered(str(path))) if _make(candidate))
+    except OSError as error:
+        raise _unusable(path, error) from error
+    atexit.register(_remove_empty, [folder.absolute(), *parents])
+    return folder
+
+
+def numbered(name: str) -> Iterator[str]:
+    return (f"{name}-{number}" if number > 1 else name for number in count(1))
 
 
 def how_to_resume(folder: Path) -> str:
@@ -46,39 +57,70 @@ def claim(folder: Path, settings: Settings, resume: bool) -> Iterator[Attempt]:
     With `resume`, any other process that is running the run loses it.
     """
     created = [path for path in (folder, *folder.parents) if not path.exists()]
+    strategy = strategy_digest(settings.strategy) if settings.teacher else None
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        _require_vacant_or_same(folder, settings, resume)  # first, so that a mistaken command stops nobody
+        _require_vacant_or_same(folder, settings, strategy, resume)  # first, so that a mistaken command stops nobody
         attempt = Attempt(folder, take_over=resume)
     except OSError as error:
-        raise InvalidArgumentError(f"Can't use {folder} as a run's folder: {error.strerror}.") from error
+        raise _unusable(folder, error) from error
     try:
         with attempt:
-            _require_vacant_or_same(folder, settings, resume)  # again, now that nobody else can change it
+            _require_vacant_or_same(folder, settings, strategy, resume)  # again, now that nobody else can change it
             if not (folder / SETTINGS).exists():
                 attempt.replace(SETTINGS, json.dumps(asdict(settings), indent=2).encode() + b"\n").close()
+            if strategy and not (folder / STRATEGY).exists():
+                attempt.replace(STRATEGY, f"{strategy}\n".encode()).close()
             try:
                 yield attempt
             except BaseException:
                 if not (folder / CHECKPOINT).exists() and not (folder / METRICS).exists():
+                    attempt.remove(STRATEGY)
                     attempt.remove(SETTINGS)
                 raise
     finally:
-        for path in created:
-            with suppress(OSError):  # it holds this run, or another has moved in beside it
-                path.rmdir()
+        _remove_empty(created)
 
 
-def _require_vacant_or_same(folder: Path, settings: Settings, resume: bool) -> None:
+def _make(folder: Path) -> bool:
+    """Whether this call made it. Of processes that try at the same moment, only one does."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        folder.mkdir()
+        return True
+    return False
+
+
+def _remove_empty(folders: list[Path]) -> None:
+    for folder in folders:
+        with suppress(OSError):  # it holds this run, or another has moved in beside it
+            folder.rmdir()
+
+
+def _unusable(folder: Path, error: OSError) -> InvalidArgumentError:
+    return InvalidArgumentError(f"Can't use {folder} as a run's folder: {error.strerror}. Choose another --out.")
+
+
+def _require_vacant_or_same(folder: Path, settings: Settings, strategy: str | None, resume: bool) -> None:
     contents = [path for path in folder.iterdir() if not path.match(ATTEMPTS) and path.name != "lost+found"]
     if folder / SETTINGS not in contents:
         if contents:
             raise AlreadyExistsError(f"{folder} is not empty and holds no run. Choose another --out.")
-    elif not resume:
+        return
+    if not resume:
         raise AlreadyExistsError(f"{folder} holds a run already. Continue it with --resume, or choose another --out.")
-    elif changed := read_settings(folder).differences(settings):
+    changed = read_settings(folder).differences(settings)
+    began_with = (folder / STRATEGY).read_text().strip() if folder / STRATEGY in contents else None
+    if strategy and strategy == began_with:
+        changed.pop("strategy", None)  # its file has only moved
+    if changed:
         listing = "; ".join(f"{key} was {old!r} and is now {new!r}" for key, (old, new) in changed.items())
         raise FailedPreconditionError(
             f"{folder} holds a run with other settings: {listing}. Choose another --out, or continue that run with "
             f"{how_to_resume(folder)}"
+        )
+    if began_with and strategy != began_with:
+        raise FailedPreconditionError(
+            f"The code of the strategy {settings.strategy!r} has changed since the run in {folder} began. Undo the "
+            "edit to continue that run, or start a new one: leave out --resume, and choose another --out."
         )

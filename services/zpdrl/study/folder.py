@@ -1,6 +1,7 @@
-"""A study's folder: its plan, and each cell's run, log and outcome."""
+"""A study's folder: its plan, and each cell's run, log, origin and outcome."""
 
 import json
+import os
 import uuid
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -11,6 +12,8 @@ from zpdrl.learner.settings import Settings
 from zpdrl.study.plan import Cell, Plan
 
 PLAN = "study.json"
+RUN = "run"
+_ORIGIN = "origin.json"
 
 
 @dataclass(frozen=True)
@@ -22,8 +25,21 @@ class Outcome:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """`identity` is a digest of a cell's settings with its teacher's id, its strategy's code and the rules' version."""
+
+    identity: str
+    teacher: str
+    teacher_id: str
+
+
+@dataclass(frozen=True)
 class StudyFolder:
     path: Path
+
+    @property
+    def cells(self) -> Path:
+        return self.path / "cells"
 
     def write_plan(self, plan: Plan) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
@@ -44,13 +60,24 @@ class StudyFolder:
             ) from None
 
     def of(self, cell: Cell) -> Path:
-        return self.path / "cells" / cell.name
+        return self.cells / cell.name
 
     def run(self, cell: Cell) -> Path:
-        return self.of(cell) / "run"
+        return self.of(cell) / RUN
 
     def log(self, cell: Cell) -> Path:
         return self.of(cell) / "log.txt"
+
+    def origin(self, cell: Cell) -> Origin | None:
+        return _read_origin(self.of(cell) / _ORIGIN)
+
+    def origins(self) -> dict[str, Origin]:
+        """Those of all the cells that the folder has ever had, by name."""
+        paths = sorted(self.cells.glob(f"*/{_ORIGIN}"))
+        return {path.parent.name: origin for path in paths if (origin := _read_origin(path))}
+
+    def write_origin(self, cell: Cell, origin: Origin) -> None:
+        _write(self.of(cell) / _ORIGIN, asdict(origin))
 
     def outcome(self, cell: Cell) -> Outcome:
         try:
@@ -76,8 +103,19 @@ def blocked_by(failed: Cell) -> Outcome:
     return Outcome("failed", f"It needs cell {failed.index} ({failed.label}), which failed.")
 
 
+def _read_origin(path: Path) -> Origin | None:
+    try:
+        return Origin(**json.loads(path.read_text()))
+    except FileNotFoundError:
+        return None
+    except (ValueError, TypeError) as error:
+        raise DataLossError(f"{path} is damaged ({error}). Restore a copy of it, or delete it.") from None
+
+
 def _write(path: Path, value: Any) -> None:
     # The cells of a cluster may all write at once, so each has a draft of its own.
     draft = path.with_name(f".{uuid.uuid4().hex}.partial")
-    draft.write_text(json.dumps(value, indent=1) + "\n")
+    with draft.open("w") as file:
+        print(json.dumps(value, indent=1), file=file, flush=True)
+        os.fsync(file.fileno())
     draft.replace(path)

@@ -8,9 +8,11 @@ from dataclasses import asdict, dataclass, field, replace
 from hashlib import sha256
 from pathlib import Path
 
+from zpdrl import teaching
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError, ZpdrlError
 from zpdrl.learner.catalogue import identify
 from zpdrl.learner.settings import Settings, experiment, resolve
+from zpdrl.learner.strategies import strategy_digest
 from zpdrl.study.definition import Definition, Layer, overriding
 from zpdrl.study.shortening import shortened
 
@@ -20,7 +22,10 @@ TEACHER_SEED = 1000
 
 @dataclass(frozen=True)
 class Cell:
-    """One run. A teacher has no arm. `name` ends in a digest of all that makes it this experiment."""
+    """One run. A teacher has no arm. `name` is its folder's, with a digest of its settings and the rules' version.
+
+    `origins.place` fills in the ids: that of the teacher that it learns from, and that of the one that it trained.
+    """
 
     index: int
     name: str
@@ -28,6 +33,19 @@ class Cell:
     settings: Settings
     teacher: int | None = None
     same_rate_as: Sequence[int] = ()
+    strategy_digest: str | None = None
+    teacher_id: str | None = None
+    recording_id: str | None = None
+
+    @property
+    def teacher_name(self) -> str | None:
+        """The teacher that it trains, or else the one that it learns from."""
+        return self.settings.record if self.arm is None else self.settings.teacher
+
+    @property
+    def settings_by_id(self) -> Settings:
+        """Under these, no namesake can take its teacher's place."""
+        return replace(self.settings, teacher=self.teacher_id or self.settings.teacher)
 
     @property
     def needs(self) -> list[int]:
@@ -47,6 +65,10 @@ class Plan:
     description: str
     comparisons: dict[str, list[str]]
     cells: list[Cell]
+
+    def models(self, cell: Cell) -> list[Cell]:
+        """The cells whose rate of syncs it copies."""
+        return [self.cells[index] for index in cell.same_rate_as]
 
     def students(self, env: str) -> list[Cell]:
         return [cell for cell in self.cells if cell.arm is not None and cell.settings.env == env]
@@ -99,12 +121,18 @@ def make_plan(study: Definition, changes: Changes) -> Plan:
         name = _name([env, title, f"seed{seed}"], settings, [title, *(model.name for model in models)])
         taught_by = teacher.index if teacher and settings.teacher == teacher.name else None
         cells.append(Cell(len(cells), name, title, settings, taught_by, [model.index for model in models]))
+    digests = {text: strategy_digest(text) for text in {cell.settings.strategy for cell in cells}}
+    cells = [replace(cell, strategy_digest=digests[cell.settings.strategy]) for cell in cells]
     return Plan(study.path.stem, study.description, study.comparisons, cells)
 
 
 def slug(text: str) -> str:
     """Some of `text`, safe in any file name."""
     return re.sub(r"[^a-z0-9]+", "-", text.removeprefix("ALE/").lower())[:32].strip("-")
+
+
+def digest(facts: object) -> str:
+    return sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:10]
 
 
 def _resolve(layer: Layer, changes: Changes, where: str) -> Settings:
@@ -127,5 +155,6 @@ def _name(words: list[str], settings: Settings, more: list[str]) -> str:
     source, _, function = settings.strategy.rpartition(":")
     if source.endswith(".py"):
         facts["strategy"] = [sha256(Path(source).read_bytes()).hexdigest(), function]
-    digest = sha256(json.dumps([facts, more], sort_keys=True).encode()).hexdigest()[:10]
-    return "-".join([*filter(None, map(slug, words)), digest])
+    if teaching.RULES_VERSION > 1:  # release 0.1.0 had the first rules, and left them out of its names
+        facts["rules"] = teaching.RULES_VERSION
+    return "-".join([*filter(None, map(slug, words)), digest([facts, more])])

@@ -1,14 +1,16 @@
 """Runs the cells that are left, each as soon as those that it needs have finished."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from zpdrl.client import Registry, connect
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
 from zpdrl.learner.signals import StoppedError, stop_requests
 from zpdrl.study.folder import Outcome, StudyFolder, blocked_by
+from zpdrl.study.origins import note_origins, place
 from zpdrl.study.plan import Cell, Plan
 from zpdrl.study.processes import Workers
-from zpdrl.study.teachers import has_lost_score, is_trained
+from zpdrl.study.teachers import find, has_lost_score, is_trained
 
 # Told of each cell that ends, with how many are left.
 Listener = Callable[[Cell, Outcome, int], None]
@@ -20,7 +22,7 @@ def run_study(
     target: str | None,
     jobs: int,
     only: int | None = None,
-    on_start: Callable[[int], None] = lambda left: None,
+    on_start: Callable[[list[Cell]], None] = lambda waiting: None,
     on_end: Listener = lambda cell, outcome, left: None,
     monitor: str | None = None,
 ) -> list[Cell]:
@@ -29,51 +31,63 @@ def run_study(
         raise InvalidArgumentError(f"There is no cell {only}. The cells are 0 to {len(plan.cells) - 1}; see --dry-run.")
     # Held open throughout, so that a folder's registry does not exit between two cells.
     with connect(target) as registry:
-        waiting = _cells_to_run(plan, folder, registry, only)
+        plan, waiting = cells_to_run(plan, folder, registry, only)
+        _require_teachers(waiting, registry)
+        if only is not None:
+            _require_needs(plan, only, waiting, folder)
         for env in dict.fromkeys(cell.settings.env for cell in waiting):
             _require_one_scale(plan, env, registry)
         folder.write_plan(plan)
-        for cell in waiting:
-            if folder.outcome(cell).state == "failed":
+        for cell in plan.cells:
+            state = folder.outcome(cell).state
+            if cell in waiting and state != "unfinished":
                 folder.write_outcome(cell, Outcome("unfinished"))
-        on_start(len(waiting))
+            elif cell.recording_id and state != "finished":
+                folder.write_outcome(cell, Outcome("finished", f"Reused {cell.teacher_name} from the registry."))
+        note_origins(plan, folder)
+        on_start(waiting)
         with Workers(folder, target, monitor) as workers:
             return _schedule(plan, waiting, folder, workers, jobs, on_end)
 
 
-def _cells_to_run(plan: Plan, folder: StudyFolder, registry: Registry, only: int | None) -> list[Cell]:
-    chosen = plan.cells if only is None else [plan.cells[only]]
-    left = [cell for cell in chosen if folder.outcome(cell).state != "finished"]
-    for name in {cell.settings.teacher for cell in left if cell.teacher is None}:
-        if name:
-            registry.teacher(name)  # refuses a misspelt one
+def cells_to_run(
+    plan: Plan, folder: StudyFolder, registry: Registry, only: int | None = None
+) -> tuple[Plan, list[Cell]]:
+    """The plan as it lies in the folder, and those of its cells that are left, with the teachers that they lack."""
+
+    def left(cells: list[Cell]) -> list[Cell]:
+        chosen = cells if only is None else [cells[only]]
+        return [cell for cell in chosen if folder.outcome(cell).state != "finished"]
+
+    placed = place(plan, folder, registry)
     # For a teacher that is still needed, the registry counts and not the folder: it may have gained or lost one.
-    wanted = {cell.teacher for cell in left} | {cell.index for cell in chosen if cell in left or only is not None}
-    untrained = []
-    for teacher in (cell for cell in plan.cells if cell.arm is None and cell.index in wanted):
-        if not is_trained(teacher, registry):
-            untrained.append(teacher)
-        elif folder.outcome(teacher).state != "finished":
-            folder.write_outcome(teacher, Outcome("finished", f"Reused {teacher.name} from the registry."))
-    students = [cell for cell in left if cell.arm is not None]
-    if only is not None:
-        for cell in students:
-            needed = (plan.cells[index] for index in cell.needs)
-            missing = [need for need in needed if need in untrained or folder.outcome(need).state != "finished"]
-            if missing:
-                raise FailedPreconditionError(
-                    f"Cell {only} needs cell {missing[0].index} ({missing[0].label}), which has not finished. "
-                    "Run that one first."
-                )
-    for teacher in untrained:
-        folder.write_outcome(teacher, Outcome("unfinished"))
-    return untrained + students
+    wanted = {only, *(index for cell in left(placed.cells) for index in (cell.index, cell.teacher))}
+    teachers = (cell for cell in placed.cells if cell.arm is None and cell.index in wanted)
+    untrained = [cell.index for cell in teachers if not is_trained(cell, registry)]
+    if untrained:
+        placed = place(plan, folder, registry, anew=[plan.cells[index].name for index in untrained])
+    students = [cell for cell in left(placed.cells) if cell.arm is not None]
+    return placed, [placed.cells[index] for index in untrained] + students
+
+
+def _require_teachers(waiting: list[Cell], registry: Registry) -> None:
+    for name, its_id in {(cell.settings.teacher, cell.teacher_id) for cell in waiting if cell.teacher is None}:
+        if name and not find(its_id, registry):
+            registry.teacher(name)  # refuses a misspelt or deleted one
+
+
+def _require_needs(plan: Plan, only: int, waiting: list[Cell], folder: StudyFolder) -> None:
+    for need in (plan.cells[index] for index in plan.cells[only].needs if waiting):
+        if need in waiting or (need.arm is not None and folder.outcome(need).state != "finished"):
+            raise FailedPreconditionError(
+                f"Cell {only} needs cell {need.index} ({need.label}), which has not finished. Run that one first."
+            )
 
 
 def _require_one_scale(plan: Plan, env: str, registry: Registry) -> None:
-    teachers = {cell.settings.teacher for cell in plan.students(env)}
-    lost = {name for name in teachers if name and has_lost_score(name, registry)}
-    if lost and lost != teachers and not plan.is_evaluated(env):
+    teachers = {cell.settings.teacher: cell for cell in plan.students(env)}
+    lost = {name for name, cell in teachers.items() if name and has_lost_score(cell, registry)}
+    if lost and lost != teachers.keys() and not plan.is_evaluated(env):
         raise FailedPreconditionError(
             f"The teacher {min(lost)!r} has lost the game's score, so in {env} its students' training scores can't be "
             "compared with the other arms'. Set eval_every for every arm, to judge them all by the game's score."
@@ -100,7 +114,7 @@ def _schedule(
                     settle(cell, blocked_by(plan.cells[broken[0]]))
                 elif len(workers) < jobs and not stop_requested():
                     waiting.remove(cell)
-                    workers.start(cell, [plan.cells[index] for index in cell.same_rate_as])
+                    workers.start(_with_teacher_id(cell, plan, folder), plan.models(cell))
             if stop_requested():
                 workers.ask_to_stop()
             for cell, code in workers.reap():
@@ -112,6 +126,12 @@ def _schedule(
     if left:
         raise StoppedError(f"Stopped, with {len(left)} of {len(plan.cells)} cells left. The same command continues.")
     return [plan.cells[index] for index in sorted(failed)]
+
+
+def _with_teacher_id(cell: Cell, plan: Plan, folder: StudyFolder) -> Cell:
+    """The study's own teacher may have had no id when the study began."""
+    origin = None if cell.teacher is None else folder.origin(plan.cells[cell.teacher])
+    return replace(cell, teacher_id=origin.teacher_id) if origin else cell
 
 
 def _cut_short(code: int) -> str:

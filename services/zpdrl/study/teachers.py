@@ -1,4 +1,4 @@
-"""Whether the registry already holds the teacher that a cell would train."""
+"""Finds a study's teachers in the registry."""
 
 import json
 from dataclasses import asdict
@@ -9,11 +9,17 @@ from zpdrl.learner.settings import experiment
 from zpdrl.study.plan import Cell
 
 
-def recording_of(cell: Cell, registry: Registry) -> Recording | None:
+def find(name_or_id: str | None, registry: Registry) -> Recording | None:
     try:
-        return registry.teacher(cell.name)
+        return registry.teacher(name_or_id) if name_or_id else None
     except NotFoundError:
         return None
+
+
+def recording_of(cell: Cell, registry: Registry) -> Recording | None:
+    """The one with a teacher cell's name, or else one that was recorded under that name and renamed."""
+    named = find(cell.settings.record, registry)
+    return named or next((each for each in registry.teachers() if _has_settings_of(cell, each)), None)
 
 
 def is_trained(cell: Cell, registry: Registry) -> bool:
@@ -21,11 +27,18 @@ def is_trained(cell: Cell, registry: Registry) -> bool:
     recording = recording_of(cell, registry)
     if not recording or not recording.finished or recording.steps < cell.settings.steps:
         return False
-    return experiment(json.loads(recording.settings.get("learner", "{}"))) == experiment(asdict(cell.settings))
+    return _has_settings_of(cell, recording)
 
 
-def has_lost_score(teacher: str | None, registry: Registry) -> bool:
+def has_lost_score(cell: Cell, registry: Registry) -> bool:
+    """Whether the cell's teacher has."""
+    teacher = find(cell.teacher_id, registry)
+    return teacher is not None and teacher.lost_score
+
+
+def _has_settings_of(cell: Cell, recording: Recording) -> bool:
     try:
-        return teacher is not None and registry.teacher(teacher).lost_score
-    except NotFoundError:
+        recorded = experiment(json.loads(recording.settings.get("learner", "{}")))
+    except (ValueError, AttributeError):  # anyone may write a note under that key
         return False
+    return any(recorded == experiment(asdict(settings)) for settings in (cell.settings, cell.settings_by_id))

@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import shutil
 import signal
 import threading
 import time
@@ -13,14 +12,16 @@ from multiprocessing.connection import Connection
 
 from zpdrl.client import Registry, connect
 from zpdrl.client.connecting import usual_patience
-from zpdrl.errors import AlreadyExistsError, ZpdrlError
+from zpdrl.errors import AlreadyExistsError, FailedPreconditionError, NotFoundError, ZpdrlError
 from zpdrl.learner.monitor import Monitor
-from zpdrl.learner.runs import read_run
+from zpdrl.learner.runs import SETTINGS, read_run, read_settings
 from zpdrl.learner.signals import StoppedError
+from zpdrl.learner.strategies import strategy_digest
 from zpdrl.learner.training import train
 from zpdrl.monitoring.logs import log_to_stderr
 from zpdrl.study.controls import same_rate_rule
 from zpdrl.study.folder import Outcome, StudyFolder
+from zpdrl.study.origins import origin_of
 from zpdrl.study.plan import Cell
 from zpdrl.study.teachers import has_lost_score, is_trained, recording_of
 
@@ -45,8 +46,12 @@ def work(
         log_to_stderr()
         try:
             with closing(Monitor(monitor)) as watched, connect(target) as registry:
-                lost_score = has_lost_score(cell.settings.teacher, registry)
-                _train(cell, models, folder, registry, watched)
+                lost_score = has_lost_score(cell, registry)
+                if cell.arm is None:
+                    _train_teacher(cell, folder, registry, watched)
+                else:
+                    _note_origin(cell, models, folder)
+                    _train(cell, models, folder, registry, watched)
             outcome = Outcome("finished", lost_score=lost_score)
         except StoppedError:
             outcome = Outcome("unfinished")
@@ -77,18 +82,38 @@ def _take_turn(lock: int, lifeline: Connection) -> bool:
             return False
 
 
-def _train(cell: Cell, models: list[Cell], folder: StudyFolder, registry: Registry, monitor: Monitor) -> None:
-    settings, run = cell.settings, folder.run(cell)
-    if cell.arm is None:
-        if is_trained(cell, registry):
-            return
-        if not (recording := recording_of(cell, registry)):
-            shutil.rmtree(run, ignore_errors=True)  # a checkpoint is no use without its recording
-        elif recording.finished or not run.exists():
+def _train_teacher(cell: Cell, folder: StudyFolder, registry: Registry, monitor: Monitor) -> None:
+    if not is_trained(cell, registry):
+        recording = recording_of(cell, registry)
+        if recording and (recording.finished or not folder.run(cell).exists()):
             raise AlreadyExistsError(
-                f"The registry's {cell.name} is not this teacher, fully trained. If another study is training it, "
-                f"let that finish. Otherwise: zpdrl teachers delete {cell.name}"
+                f"The registry's {recording.name} is not this teacher, fully trained. If another study is training "
+                f"it, let that finish. Otherwise: zpdrl teachers delete {recording.name}"
             )
+        _train(cell, [], folder, registry, monitor)
+    if not (recording := recording_of(cell, registry)):
+        raise NotFoundError(f"The teacher {cell.teacher_name} has been deleted. The same command trains it again.")
+    _note_origin(replace(cell, recording_id=recording.id), [], folder)
+
+
+def _note_origin(cell: Cell, models: list[Cell], folder: StudyFolder) -> None:
+    if origin := origin_of(cell, models):
+        if (earlier := folder.origin(cell)) and earlier.identity != origin.identity:
+            raise AlreadyExistsError(
+                f"A study with another teacher or strategy has just taken {folder.of(cell)}. Run this one again."
+            )
+        folder.write_origin(cell, origin)
+
+
+def _train(cell: Cell, models: list[Cell], folder: StudyFolder, registry: Registry, monitor: Monitor) -> None:
+    settings, run = cell.settings_by_id, folder.run(cell)
+    if strategy_digest(settings.strategy) != cell.strategy_digest:
+        raise FailedPreconditionError(
+            f"The code of the strategy {settings.strategy!r} has changed since the study began. Run the study again, "
+            "so that all the seeds have the same."
+        )
+    if (run / SETTINGS).exists():  # a run that release 0.1.0 began has its teacher by name
+        settings = replace(settings, teacher=read_settings(run).teacher)
     if models:
         settings = replace(settings, sync=str(same_rate_rule(read_run(folder.run(model)) for model in models)))
     train(settings, registry, run, resume=True, monitor=monitor)

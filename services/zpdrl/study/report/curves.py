@@ -12,8 +12,9 @@ from zpdrl.study.report.statistics import Interval, Numbers, mean_interval
 
 SCORE_LABELS = {"evaluation": "Evaluation score", "training": "Training score"}
 _AXES = {"step": ("steps", STEPS), "updates": ("updates", UPDATES), "seconds": ("time", SECONDS)}
+_TEACHER_DASHES = ("--", ":", "-.", (0, (8, 2)), (0, (6, 2, 1, 2, 1, 2)))
 _NOTES = {
-    "step": "A dashed black line joins the teacher's snapshots, each at the middle of its window.",
+    "step": "A thin black line joins a teacher's snapshots, each at the middle of its window.",
     "updates": "The warm-up, which has no updates, is the point at 0.",
     "seconds": "Time leaves out evaluation and the teacher's training, and includes any wait for a busy core.",
 }
@@ -43,7 +44,8 @@ def _curves(
     legend: list[tuple[Artist, str]] = [
         (Line2D([], [], **line_style(place)), results.label(environments, arm)) for place, arm in enumerate(arms)
     ]
-    rows, teacher_line = [], None
+    rows = []
+    teacher_lines: dict[str, Line2D] = {}
     for env, axes in zip(environments, grid, strict=True):
         used = measure or results.measure(env)
         axes.set_ylabel(SCORE_LABELS[used])
@@ -59,14 +61,17 @@ def _curves(
             rows += [
                 same | dict(zip((axis, "mean", "low", "high"), at, strict=True)) for at in zip(x, *mean, strict=True)
             ]
-        taught = any(cell.settings.teacher for arm in arms for cell in results.groups[env, arm])
-        if axis == "step" and taught and env in results.levels:
-            ladder = results.ladders[env]
+        if axis == "step" and (taught := [arm for arm in arms if results.teacher_name(env, arm)]):
             axes.set_xlim(axes.get_xlim())  # a teacher may have trained for much longer
-            middles = [(snapshot["start"] + snapshot["stop"]) / 2 for snapshot in ladder]
-            (teacher_line,) = axes.plot(middles, [snapshot["score"] for snapshot in ladder], "k--", linewidth=1)
-    add_legend(figure, [*legend, (teacher_line, "teacher")] if teacher_line else legend)
-    note = _NOTES[axis] if axis != "step" or teacher_line else ""
+            for teacher in results.judges(env, taught):
+                label = ": ".join(filter(None, ("teacher", results.distinction(teacher))))
+                place = [*teacher_lines, label].index(label)
+                dashes = _TEACHER_DASHES[place % len(_TEACHER_DASHES)]
+                middles = [(snapshot["start"] + snapshot["stop"]) / 2 for snapshot in teacher.ladder]
+                scores = [snapshot["score"] for snapshot in teacher.ladder]
+                (teacher_lines[label],) = axes.plot(middles, scores, color="k", linestyle=dashes, linewidth=1)
+    add_legend(figure, [*legend, *((line, label) for label, line in teacher_lines.items())])
+    note = _NOTES[axis] if axis != "step" or teacher_lines else ""
     what = "Training scores" if measure else "Learning curves"
     caption = f"The mean over seeds, with its 95% interval. {note}"
     return Exhibit(f"{measure or 'curves'}-{noun}", f"{what} against {noun}", caption, rows, figure)

@@ -11,6 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from zpdrl.study.report.statistics import Interval
+
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Dashes start where the colours run out.
 BLUE, RED, GREEN = "#0072b2", "#d55e00", "#009e73"
 _COLOURS = (BLUE, RED, GREEN, "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#7f7f7f")
@@ -71,3 +73,19 @@ def add_legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
 
 def wrapped(text: str) -> str:
     return textwrap.fill(text, 34, max_lines=3, placeholder="…")
+
+
+def row_height(arms: Sequence[str]) -> float:
+    return 0.4 + 0.3 * len(arms)
+
+
+def name_rows(axes: Axes, labels: Sequence[str]) -> None:
+    axes.set_yticks(range(len(labels)), [wrapped(label) for label in labels])
+    axes.set_ylim(len(labels) - 0.5, -0.5)
+    axes.grid(axis="x", color="0.92")
+
+
+def draw_interval(axes: Axes, place: int, mean: Interval, marker: str = "o") -> None:
+    colour = line_style(place)["color"]
+    axes.plot([mean.low, mean.high], [place, place], color=colour, linewidth=7, alpha=0.35, solid_capstyle="butt")
+    axes.plot(mean.value, place, marker, color=colour)

@@ -7,7 +7,7 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-from zpdrl.study.report.statistics import Interval
+from zpdrl.study.report.statistics import Bound, Interval
 
 Rows = Sequence[dict[str, Any]]
 
@@ -42,6 +42,9 @@ def _headers(rows: Rows) -> list[str]:
 def _parts(key: str, value: Any) -> list[tuple[str, Any]]:
     if isinstance(value, Interval):
         return list(zip((key, f"{key}_low", f"{key}_high"), map(float, value), strict=True))
+    if isinstance(value, Bound):
+        end = "low" if value.side == "at least" else "high"
+        return [(key, value.value), (f"{key}_{end}", value.end), (f"{key}_bound", value.side)]
     return [(key, value)]
 
 
@@ -56,6 +59,10 @@ def _shown(value: Any) -> str:
     if isinstance(value, Interval):
         ends = f" <small>[{_number(float(value.low))}, {_number(float(value.high))}]</small>"
         return _number(float(value.value)) + ("" if math.isnan(value.low) else ends)
+    if isinstance(value, Bound):
+        sign, ends = ("≥", "[{}, ∞)") if value.side == "at least" else ("≤", "(0, {}]")
+        interval = "" if math.isnan(value.end) else f" <small>{ends.format(_number(value.end))}</small>"
+        return f"{sign} {_number(value.value)}{interval}"
     if isinstance(value, int | float):
         return _number(value)
     return escape(value or "")

@@ -7,29 +7,32 @@ import numpy as np
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from zpdrl.learner.runs import teacher_level
 from zpdrl.learner.settings import Settings
 from zpdrl.study.report.exhibits import BLUE, GREEN, RED, STEPS, Exhibit, add_legend, count_axis, panels
+from zpdrl.study.report.levels import LEVEL
 from zpdrl.study.report.results import MOST_CHECKS, Result, Results
 from zpdrl.teaching.sync import SyncRule
 
 _SHARE_GREY = "0.88"
+_LEVEL_LINE: dict[str, Any] = {"color": "0.4", "linestyle": ":"}
 
 
 def ladders(results: Results) -> Exhibit:
     name, title = "ladders", "Snapshot ladders"
-    if not results.ladders:
+    if not results.teachers:
         return Exhibit(name, title, "There is no finished teacher, and so no ladder.")
-    figure, grid = panels(list(results.ladders), 2.2)
+    figure, grid = panels(list(map(results.title, results.teachers)), 2.2)
     rows = []
-    for (env, ladder), axes in zip(results.ladders.items(), grid, strict=True):
+    for teacher, axes in zip(results.teachers, grid, strict=True):
+        ladder = teacher.ladder
         (dots,) = axes.plot([s["index"] for s in ladder], [s["score"] for s in ladder], "o-", color=BLUE, markersize=4)
-        level = axes.axhline(teacher_level(ladder), color="0.4", linestyle=":")
+        if teacher.level is not None:
+            axes.axhline(teacher.level, **_LEVEL_LINE)
         axes.set(xlabel="Snapshot", ylabel="Score")
         axes.locator_params(axis="x", integer=True)
-        rows += [{"environment": env} | snapshot for snapshot in ladder]
-    add_legend(figure, [(dots, "snapshots"), (level, "teacher's level")])
-    return Exhibit(name, title, "The score of each of the teacher's snapshots, in training order.", rows, figure)
+        rows += [{"environment": teacher.env, "teacher": teacher.name} | snapshot for snapshot in ladder]
+    add_legend(figure, [(dots, "snapshots"), (Line2D([], [], **_LEVEL_LINE), "teacher's level")])
+    return Exhibit(name, title, f"The score of each snapshot, in training order. {LEVEL}", rows, figure)
 
 
 def teaching(results: Results, env: str) -> Exhibit:

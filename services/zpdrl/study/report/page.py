@@ -12,7 +12,7 @@ import matplotlib
 
 from zpdrl.errors import AlreadyExistsError
 from zpdrl.study.plan import slug
-from zpdrl.study.report import curves, lessons, rankings, tables
+from zpdrl.study.report import curves, lessons, levels, rankings, tables
 from zpdrl.study.report.exhibits import STYLE, Exhibit
 from zpdrl.study.report.formats import html_table, write_csv
 from zpdrl.study.report.results import Results, read_results
@@ -58,9 +58,9 @@ def _sections(results: Results) -> Iterator[tuple[str, Iterable[Exhibit]]]:
 
 def _comparison(results: Results, arms: list[str], environments: list[str]) -> Iterator[Exhibit]:
     yield from curves.learning_curves(results, arms, environments)
-    yield rankings.steps_to_level(results, arms, environments)
+    yield levels.steps_to_level(results, arms, environments)
     if len(results.plan.cells) > 1:  # a lone run has nothing to be ranked against
-        yield rankings.relative_cost(results, arms, environments)
+        yield levels.relative_cost(results, arms, environments)
         yield rankings.interquartile_means(results, arms, environments)
         yield rankings.wins(results, arms, environments)
 

@@ -11,7 +11,7 @@ from typing import Literal
 
 import numpy as np
 
-from zpdrl.errors import NotFoundError
+from zpdrl.errors import FailedPreconditionError, NotFoundError
 from zpdrl.learner import runs
 from zpdrl.learner.runs import Row, Run
 from zpdrl.learner.settings import Settings
@@ -28,12 +28,15 @@ MOST_CHECKS = 60
 
 @dataclass(frozen=True)
 class Scores:
-    """One run by one measure. The figures are from all its rows, and the curve is thinned."""
+    """One run by one measure. The figures are from all its rows, and the curve is thinned.
+
+    `reached` has the first row at a teacher's level, by that teacher's name, for the levels that it did reach.
+    """
 
     curve: Columns
     average: float
     final: float
-    reached: Row | None
+    reached: dict[str, Row]
 
 
 @dataclass(frozen=True)
@@ -50,17 +53,23 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Results:
-    """`runs` has the cells whose runs count, by index. `ladders` has each environment's teacher, if it has one.
+class Teacher:
+    """It has no level if its scores are on another scale than those that the arms are judged by."""
 
-    `levels` leaves out a teacher whose scores are on another scale than those that the arms are judged by.
-    """
+    env: str
+    name: str
+    ladder: list[Row]
+    level: float | None
+
+
+@dataclass(frozen=True)
+class Results:
+    """`runs` has the cells whose runs count, by index. In `teachers`, the study's own come first."""
 
     plan: Plan
     outcomes: list[Outcome]
     runs: dict[int, Result]
-    ladders: dict[str, list[Row]]
-    levels: dict[str, float]
+    teachers: list[Teacher]
 
     @cached_property
     def groups(self) -> dict[tuple[str, str], list[Cell]]:
@@ -80,6 +89,25 @@ class Results:
 
     def of(self, env: str, arm: str) -> list[Result]:
         return [self.runs[cell.index] for cell in self.groups[env, arm] if cell.index in self.runs]
+
+    def teacher_name(self, env: str, arm: str) -> str | None:
+        return self.groups[env, arm][0].settings.teacher
+
+    def judges(self, env: str, arms: Sequence[str]) -> list[Teacher]:
+        """The teachers whose levels judge these arms: their own or, if none is taught, the environment's first."""
+        there = [teacher for teacher in self.teachers if teacher.env == env and teacher.level is not None]
+        names = {self.teacher_name(env, arm) for arm in arms} - {None}
+        return [teacher for teacher in there if teacher.name in names] if names else there[:1]
+
+    def distinction(self, teacher: Teacher) -> str:
+        """What tells it from its environment's other teachers. Empty if there is none."""
+        if sum(other.env == teacher.env for other in self.teachers) == 1:
+            return ""
+        is_own = any(cell.arm is None and cell.teacher_name == teacher.name for cell in self.plan.cells)
+        return "the study's own" if is_own else teacher.name
+
+    def title(self, teacher: Teacher) -> str:
+        return ": ".join(filter(None, (teacher.env, self.distinction(teacher))))
 
     def measure(self, env: str) -> Measure:
         """Evaluation where every arm has it, so that all arms are judged alike."""
@@ -123,33 +151,29 @@ def read_results(path: Path) -> Results:
 
 
 def _gather(plan: Plan, outcomes: list[Outcome], folders: dict[int, Path]) -> Results:
-    ladders: dict[str, list[Row]] = {}
-    levels: dict[str, float] = {}
+    teachers: dict[tuple[str, str], Teacher] = {}
     results = {}
-    # An environment's teacher is the study's own, whose cell comes first, or else that of the first taught arm.
-    teachers = {cell.settings.env: name for cell in reversed(plan.cells) if (name := _teacher_of(cell))}
-    # Whoever has the ladder goes first, because the other arms are judged by it too.
-    others = {cell.index: _teacher_of(cell) != teachers.get(cell.settings.env) for cell in plan.cells}
-    for index in sorted(folders, key=others.__getitem__):
+    # The untaught go last, because every teacher's level may judge them.
+    for index in sorted(folders, key=lambda index: not plan.cells[index].teacher_name):
         cell, env = plan.cells[index], plan.cells[index].settings.env
         if cell.arm is None and not (folders[index] / runs.SETTINGS).exists():
             continue  # a reused teacher has no run here
         run = runs.read_run(folders[index])
-        ladder = run.ladder if cell.arm is None else run.teacher_ladder or run.ladder
-        if ladder and not others[index] and env not in ladders:
-            ladders[env] = ladder
-            if not (outcomes[index].lost_score and plan.is_evaluated(env)):
-                levels[env] = runs.teacher_level(ladder)
+        name = cell.teacher_name or cell.settings.record
+        if name and (ladder := run.teacher_ladder if cell.arm and cell.teacher_name else run.ladder):
+            level = None if outcomes[index].lost_score and plan.is_evaluated(env) else runs.teacher_level(ladder)
+            if teachers.setdefault((env, name), Teacher(env, name, ladder, level)).ladder != ladder:
+                raise FailedPreconditionError(
+                    f"The cells in {env} had different teachers, all named {name!r}. Run the study again: it keeps "
+                    "the cells of the registry's present one, and trains the others anew."
+                )
         if cell.arm is not None:
-            results[index] = _reduce(run, levels.get(env))
-    return Results(plan, outcomes, results, ladders, levels)
+            results[index] = _reduce(run, [teacher for teacher in teachers.values() if teacher.env == env])
+    order = dict.fromkeys((cell.settings.env, cell.teacher_name or cell.settings.record or "") for cell in plan.cells)
+    return Results(plan, outcomes, results, [teachers[key] for key in order if key in teachers])
 
 
-def _teacher_of(cell: Cell) -> str | None:
-    return cell.name if cell.arm is None else cell.settings.teacher
-
-
-def _reduce(run: Run, level: float | None) -> Result:
+def _reduce(run: Run, teachers: Sequence[Teacher]) -> Result:
     rows: dict[Measure, list[Row]] = {
         "evaluation": run.evaluations,
         "training": [row for row in run.progress if row["score"] is not None],
@@ -161,7 +185,7 @@ def _reduce(run: Run, level: float | None) -> Result:
     return Result(
         settings=run.settings,
         last=run.progress[-1],
-        scores={measure: _scores(scored, level, since[measure]) for measure, scored in rows.items() if scored},
+        scores={measure: _scores(scored, teachers, since[measure]) for measure, scored in rows.items() if scored},
         teaching=_columns(run.progress, ("step", "score", "teacher_score", "share")),
         syncs=len(run.syncs),
         holds=len(run.holds),
@@ -185,12 +209,14 @@ def _stretch(run: Run) -> tuple[tuple[int, int], list[Row], list[Row]]:
     return (start, stop), shown, run.episodes[max(bisect_left(ends, start) - 1, 0) : bisect_right(ends, stop) + 1]
 
 
-def _scores(rows: list[Row], level: float | None, since: float) -> Scores:
+def _scores(rows: list[Row], teachers: Sequence[Teacher], since: float) -> Scores:
+    counted = [row for row in rows if row["step"] >= since]
+    levels = {teacher.name: teacher.level for teacher in teachers if teacher.level is not None}
     return Scores(
         curve=_columns(rows, ("step", "updates", "seconds", "score")),
         average=float(np.mean([row["score"] for row in rows])),
         final=rows[-1]["score"],
-        reached=None if level is None else runs.first_to_reach([row for row in rows if row["step"] >= since], level),
+        reached={name: row for name, level in levels.items() if (row := runs.first_to_reach(counted, level))},
     )
 
 

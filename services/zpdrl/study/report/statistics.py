@@ -1,7 +1,7 @@
 """Means over runs, and their bootstrap intervals. Resampling is seeded, so a report repeats."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,6 +18,23 @@ class Interval(NamedTuple):
     value: Numbers
     low: Numbers
     high: Numbers
+
+
+class Bound(NamedTuple):
+    """An estimate that is known to err to one side. Its interval has only the end that still holds."""
+
+    side: Literal["at least", "at most"]
+    value: float
+    end: float
+
+
+def bounded(estimate: Interval, too_low: bool, too_high: bool = False) -> Interval | Bound | None:
+    """What an estimate still says, if runs that were cut short have pulled it down, or up. With both, nothing."""
+    if too_low and too_high:
+        return None
+    if too_low:
+        return Bound("at least", float(estimate.value), float(estimate.low))
+    return Bound("at most", float(estimate.value), float(estimate.high)) if too_high else estimate
 
 
 def mean_interval(runs: ArrayLike) -> Interval:

@@ -4,7 +4,7 @@ from statistics import fmean
 from typing import Any
 
 from zpdrl.study.report.exhibits import Exhibit
-from zpdrl.study.report.rankings import cost_of_level
+from zpdrl.study.report.levels import costs, mean_steps
 from zpdrl.study.report.results import Results
 from zpdrl.study.report.statistics import mean_interval
 
@@ -19,10 +19,10 @@ def summary(results: Results) -> Exhibit:
             if scores:
                 row["average"] = mean_interval([run.average for run in scores])
                 row["final"] = mean_interval([run.final for run in scores])
-                if env in results.levels:
-                    costs = cost_of_level(results, env, arm)
-                    row["reached_level"] = sum(cost["reached"] for cost in costs)
-                    row["steps_to_level"] = mean_interval([cost["step"] for cost in costs])
+                for teacher in results.judges(env, [arm]):
+                    ends = costs(results, teacher, arm)
+                    row |= {"level": teacher.level, "reached_level": sum(end["reached"] for end in ends)}
+                    row["steps_to_level"] = mean_steps(ends) if row["reached_level"] else None
                 row |= {"sync_rule": runs[0].settings.sync, "syncs": fmean(run.syncs for run in runs)}
             rows.append(row)
     measures = {env: results.measure(env) for env in results.environments}
@@ -32,7 +32,8 @@ def summary(results: Results) -> Exhibit:
     )
     caption = (
         "Means over seeds, with 95% intervals. A run's average is the mean of its curve, and its final score is the "
-        f"curve's last point. These are {judged}."
+        f"curve's last point. These are {judged}. The level is that of an arm's own teacher, or else of the "
+        "environment's first. Steps to it are a lower bound (≥) if some runs never reached it, and empty if none did."
     )
     return Exhibit("summary", "Every arm", caption, rows)
 
@@ -43,11 +44,12 @@ def cells(results: Results) -> Exhibit:
         env = cell.settings.env
         row: dict[str, Any] = {"cell": cell.index, "environment": env, "arm": cell.arm or "(teacher)"}
         row |= {"seed": cell.settings.seed, "state": outcome.state}
-        if run := results.runs.get(cell.index):
+        if cell.arm and (run := results.runs.get(cell.index)):
             row |= {"steps": run.last["step"], "updates": run.last["updates"], "seconds": run.last["seconds"]}
             if scores := run.scores.get(results.measure(env)):
                 row |= {"average": scores.average, "final": scores.final}
-                row["steps_to_level"] = scores.reached["step"] if scores.reached else None
+                for teacher in results.judges(env, [cell.arm]):
+                    row["steps_to_level"] = scores.reached.get(teacher.name, {}).get("step")
             row |= {"syncs": run.syncs, "holds": run.holds}
         rows.append(row | {"message": outcome.message, "folder": cell.name})
     return Exhibit("cells", "Every cell", "Steps to level is empty for a run that never reached it.", rows)
