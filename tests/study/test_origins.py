@@ -95,7 +95,7 @@ def test_each_registry_has_its_own_cells_in_one_folder(run, registry, folder, tm
     write_study(tmp_path, OWN)
     other = zpdrl("study", "study.toml", "--out", folder.path, "--registry", "other", cwd=tmp_path)
     assert "4 of 5 cells to run" in other.stdout
-    assert "2 of them had finished with a teacher that this registry lacks" in other.stdout
+    assert "2 of them had finished with another teacher" in other.stdout
 
     assert run(OWN, [1, 2]) == {"taught 2"}
     assert teachers_reported(folder) == {registry.teachers()[0].id}

@@ -64,8 +64,8 @@ def study(
         typer.echo(f"{len(waiting)} of {len(plan.cells)} cells to run, in {folder.path}.")
         if again := sum(folder.outcome(plan.cells[each.index]).state == "finished" for each in waiting):
             typer.echo(
-                f"{again} of them had finished with a teacher that this registry lacks or names otherwise, or with "
-                "another version of their strategy. Those results stay on disk, out of the report."
+                f"{again} of them had finished with another teacher of the same name, or with another "
+                "version of their strategy. Those results stay on disk, out of the report."
             )
 
     failed = run_study(plan, folder, registry, jobs or local_cores(), cell, announce, _print_end, monitor)

@@ -75,11 +75,11 @@ def _draw(demo: Demo) -> Figure:
     ladder.set(title=f"The teacher's snapshots on {ENV}", xlabel="Teacher's steps (thousands)", ylabel="Score")
     race.set(title="Two students, each with an update every 2 steps", xlabel="Student's steps (thousands)")
     for axes in (ladder, race):
-        axes.axhline(demo.level, color="0.4", linestyle="--", linewidth=1)
+        axes.axhline(
+            demo.level, color="0.4", linestyle="--", linewidth=1, label="teacher's level" if axes is ladder else ""
+        )
         axes.spines[["top", "right"]].set_visible(False)
-    ladder.annotate(
-        "teacher's level", (1, demo.level), (0, -12), ("axes fraction", "data"), "offset points", ha="right"
-    )
+    ladder.legend(loc="lower right", frameon=False)
     ladder.plot(*_points(demo.teacher.ladder, "stop"), "o-", color="0.25", ms=4)
     for (label, run), colour in zip(demo.students.items(), ("#0072b2", "#d55e00"), strict=True):
         needed = demo.needed(label)

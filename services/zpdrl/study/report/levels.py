@@ -43,6 +43,8 @@ def costs(results: Results, teacher: Teacher, arm: str) -> list[Row]:
 
 
 def mean_steps(runs: Sequence[Row]) -> Interval | Bound | None:
+    if not any(run["reached"] for run in runs):
+        return None
     return bounded(mean_interval([run["step"] for run in runs]), too_low=_is_capped(runs))
 
 
@@ -66,12 +68,13 @@ def steps_to_level(results: Results, arms: Sequence[str], environments: Sequence
                 axes.text(1.02, place, tally, color="0.35", va="center", transform=axes.get_yaxis_transform())
             if row["reached"]:
                 steps = mean_interval([run["step"] for run in runs])
-                if _is_capped(runs):
-                    steps = steps._replace(high=steps.value * float("nan"))
-                draw_interval(axes, place, steps, ">" if _is_capped(runs) else "o")
                 row |= dict(zip(("steps", "low", "high"), map(float, steps), strict=True))
-                row |= {key: fmean(run[key] for run in runs) for key in ("updates", "seconds")}
-                row["bound"] = "at least" if _is_capped(runs) else ""
+                row |= {key: fmean(run[key] for run in runs) for key in ("updates", "seconds")} | {"bound": ""}
+                if _is_capped(runs):
+                    row |= {"high": None, "bound": "at least"}
+                    draw_interval(axes, place, steps._replace(high=steps.value), ">")
+                else:
+                    draw_interval(axes, place, steps)
             rows.append(row)
         axes.set_xlim(left=0)
     marks = {"|": "a run that reached it", "x": "a run that never did", "o": "mean", ">": "the mean is at least this"}
@@ -101,7 +104,8 @@ def relative_cost(results: Results, arms: Sequence[str], environments: Sequence[
     caption = (
         "Geometric means over seeds, and then over environments, with 95% intervals. Updates include pretraining. "
         "A ratio is to the first arm that the same level judges. A run that never got there counts at its end, so "
-        "its arm's figures are only bounds, marked ≥ or ≤. Two such arms have no ratio."
+        "its arm's figures are only bounds, marked ≥ or ≤. Two such arms have no ratio. Runs that get there at "
+        "the same evaluation count as equal."
     )
     return Exhibit(name, title, caption, rows)
 

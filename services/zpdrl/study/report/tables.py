@@ -22,7 +22,7 @@ def summary(results: Results) -> Exhibit:
                 for teacher in results.judges(env, [arm]):
                     ends = costs(results, teacher, arm)
                     row |= {"level": teacher.level, "reached_level": sum(end["reached"] for end in ends)}
-                    row["steps_to_level"] = mean_steps(ends) if row["reached_level"] else None
+                    row["steps_to_level"] = mean_steps(ends)
                 row |= {"sync_rule": runs[0].settings.sync, "syncs": fmean(run.syncs for run in runs)}
             rows.append(row)
     measures = {env: results.measure(env) for env in results.environments}
