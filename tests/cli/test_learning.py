@@ -5,25 +5,14 @@ import sys
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
+from tests import serving
 from tests.learner.toys import LENGTH, echo
-from zpdrl.cli.main import app
 from zpdrl.errors import InvalidArgumentError, NotFoundError
 from zpdrl.learner import demo
 from zpdrl.learner.runs import first_to_reach, moving_average, read_run, teacher_level
 
 ROOT = Path(__file__).parents[2]
-
-
-@pytest.fixture
-def zpdrl(address, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*words):
-        return CliRunner().invoke(app, [*words, "--registry", address], catch_exceptions=False)
-
-    return run
 
 
 def train_echo(**overrides):
@@ -109,3 +98,20 @@ def test_a_run_is_not_resumed_under_another_recipe(zpdrl):
     zpdrl(*train_echo(steps=40), "--out", "runs/one")
     with pytest.raises(InvalidArgumentError, match="has the tuned recipe"):
         zpdrl("train", "--resume", "--out", "runs/one", "--set", "recipe=plain")
+
+
+def test_a_teacher_with_a_slash_in_its_name_is_evaluated(zpdrl):
+    zpdrl("train", "CartPole-v1", "--steps", "200", "--record", "team/x", "--out", "team/run")
+    assert "of team/x scores" in zpdrl("eval", "team/x", "--episodes", "1").stdout
+    with pytest.raises(NotFoundError, match=r"team/y is not the folder of a run\. There is no teacher"):
+        zpdrl("eval", "team/y")
+    with pytest.raises(NotFoundError, match="only a teacher has snapshots"):
+        zpdrl("eval", "team/run", "--snapshot", "0")
+
+
+def test_another_time_limit_is_refused_with_no_notice_until_it_is_allowed(zpdrl, address):
+    zpdrl("train", "CartPole-v1", "--steps", "200", "--record", "pole")
+    student = ["train", "CartPole-v1", "--steps", "40", "--teacher", "pole", "--set", "max_episode_steps=20"]
+    refused = serving.zpdrl(*student, "--registry", address)
+    assert refused.stderr.startswith("Error: ") and "--allow-different max_episode_steps" in refused.stderr
+    assert "Trained for 40 steps" in zpdrl(*student, "--allow-different", "max_episode_steps").stdout

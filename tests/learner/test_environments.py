@@ -42,3 +42,16 @@ def test_minatar_needs_no_registration():
     pytest.importorskip("minatar")
     with closing(make_lanes(resolve({"env": "MinAtar/Breakout-v1"}), 2)) as env:
         assert env.reset(seed=0)[0].shape == (2, 10, 10, 4)
+
+
+def test_every_game_starts_under_sticky_actions():
+    """In Breakout, an agent that does nothing loses the ball within 40 steps, if there is one."""
+    with closing(make_lanes(resolve({"env": "Breakout", "max_episode_steps": 45, "threads": 1}), 12)) as env:
+        env.reset(seed=0)
+        for _game in range(2):
+            fewest, first = np.full(12, 5), []
+            for _ in range(45):
+                fewest = np.minimum(fewest, env.step(actions := np.zeros(12, np.int64))[4]["lives"])
+                first.append(actions[0])
+            assert fewest.tolist() == [4] * 12
+            assert first[:3] == [1, 1, 0]

@@ -9,6 +9,9 @@ class ZpdrlError(Exception):
 
     status = "INTERNAL"
 
+    def __str__(self) -> str:
+        return printable(super().__str__())
+
 
 class InvalidArgumentError(ZpdrlError, ValueError):
     """The input is wrong whatever the registry holds."""
@@ -71,3 +74,8 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence to append to a message about a misspelt word, or nothing."""
     close = get_close_matches(word, list(known), n=1)
     return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def printable(message: str) -> str:
+    """With control characters spelt out, since a message quotes users' text and a terminal would obey them."""
+    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in message)

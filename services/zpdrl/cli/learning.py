@@ -1,7 +1,7 @@
 """`zpdrl train`, `eval` and `demo`. The learner is imported inside them, because torch is optional and slow to load."""
 
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean, pstdev
@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from zpdrl.cli.options import JsonOption, RegistryOption, connect, parse_assignments
+from zpdrl.cli.options import JsonOption, RegistryOption, connect, connect_to_existing, parse_assignments
 from zpdrl.cli.printing import print_json
-from zpdrl.errors import InvalidArgumentError
+from zpdrl.errors import InvalidArgumentError, NotFoundError
 
 if TYPE_CHECKING:
+    from zpdrl.learner.checkpoint import Position
     from zpdrl.learner.runs import Row
     from zpdrl.learner.settings import Settings
 
@@ -37,6 +38,10 @@ def train(
     warmup: Annotated[Count, typer.Option(help="Random steps with no updates, after any pretraining.")] = None,
     eval_every: Annotated[Count, typer.Option(help="Steps between evaluation phases.")] = None,
     teacher: Annotated[Text, typer.Option(help="Learn from this teacher, with the taught recipe's defaults.")] = None,
+    allow_different: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="What differs from the teacher's environment on purpose; may be repeated."),
+    ] = None,
     strategy: Annotated[Text, typer.Option(help="zone, ahead:K, best, random, or file.py:function.")] = None,
     replay: Annotated[Text, typer.Option(help="Keep the replay here (local) or in the registry (hosted).")] = None,
     record: Annotated[Text, typer.Option(help="Record this run as a teacher with this name.")] = None,
@@ -56,8 +61,7 @@ def train(
     from zpdrl.learner import runs
     from zpdrl.learner.settings import Settings, resolve
 
-    given = {key: value for key, value in flags.items() if key in Settings.__annotations__ and value is not None}
-    given |= parse_assignments(set_)
+    given = _with_assignments({key: value for key, value in flags.items() if key in Settings.__annotations__}, set_)
     if resume and out and not env:
         saved = runs.read_settings(out)
         if given.get("recipe", saved.recipe) != saved.recipe:
@@ -69,6 +73,8 @@ def train(
         raise InvalidArgumentError("--strategy chooses among a teacher's snapshots. Add --teacher NAME.")
     if float(str(given.get("pretrain", 0))) and not settings.teacher:
         raise InvalidArgumentError("pretrain makes updates on a teacher's rows. Add --teacher NAME.")
+    if allow_different and not settings.teacher:
+        raise InvalidArgumentError("--allow-different is about a teacher's environment. Add --teacher NAME.")
     if snapshot_every and not settings.record:
         raise InvalidArgumentError("--snapshot-every is for a run that is recorded. Add --record NAME.")
     if dry_run:
@@ -83,8 +89,13 @@ def train(
     if log_json:
         log_to_stderr()
     progress = nullcontext(lambda row: None) if log_json else _progress_bar("training", settings)
+
+    def announce(position: "Position") -> None:
+        if (owed := settings.pretrain - position.updates) > 0 and not log_json:
+            typer.echo(f"training  begins with {owed:,} updates on the teacher's rows", err=True)
+
     with closing(Monitor(monitor)) as watched, connect(registry) as connection, progress as show:
-        run = training.train(settings, connection, folder, resume, show, watched)
+        run = training.train(settings, connection, folder, resume, show, watched, announce)
     assert run.end
     typer.echo(
         f"Trained for {run.end['step']:,} steps and {run.end['updates']:,} updates in {run.end['seconds']:,.0f} s. "
@@ -104,9 +115,9 @@ def train(
 def evaluate(
     source: Annotated[str, typer.Argument(help="A run's folder, or a teacher's name.")],
     snapshot: Annotated[Count, typer.Option(help="Which of a teacher's snapshots; by default its best.")] = None,
-    episodes: Annotated[int, typer.Option(help="Games to play.")] = 10,
+    episodes: Annotated[Count, typer.Option(help="Games to play; by default 10.")] = None,
     epsilon: Annotated[float | None, typer.Option(help="Chance of a random action; by default the run's.")] = None,
-    seed: Annotated[int, typer.Option(help="The same seed gives the same games.")] = 0,
+    seed: Annotated[Count, typer.Option(help="The same seed gives the same games.")] = None,
     set_: SetOption = None,
     registry: RegistryOption = None,
     as_json: JsonOption = False,
@@ -114,13 +125,19 @@ def evaluate(
     """Play games with a run's latest weights, or with those of a teacher's snapshot."""
     from zpdrl.learner import evaluation, runs
 
-    overrides: dict[str, object] = {"eval_episodes": episodes, "seed": seed, **parse_assignments(set_)}
-    if epsilon is not None:
-        overrides["eval_epsilon"] = epsilon
-    if snapshot is None and ("/" in source or (Path(source) / runs.SETTINGS).exists()):
+    flags = {"eval_episodes": episodes, "eval_epsilon": epsilon, "seed": seed}
+    overrides = {"eval_episodes": 10, "seed": 0} | _with_assignments(flags, set_)
+    is_run = (Path(source) / runs.SETTINGS).exists()
+    if is_run and snapshot is None:
         played, scores = source, evaluation.evaluate_run(Path(source), overrides)
     else:
-        with connect(registry) as connection:
+        with ExitStack() as stack:
+            try:
+                connection = stack.enter_context(connect_to_existing(registry))
+                connection.teacher(source)
+            except NotFoundError as error:
+                why = "is a run, and only a teacher has snapshots" if is_run else "is not the folder of a run"
+                raise NotFoundError(f"{source} {why}. {error}") from None
             snapshot, scores = evaluation.evaluate_snapshot(connection, source, snapshot, overrides)
         played = f"Snapshot {snapshot} of {source}"
     if as_json:
@@ -155,6 +172,15 @@ def demo(
     typer.echo(f"The plot is in {result.plot}.")
 
 
+def _with_assignments(flags: Mapping[str, object], assignments: list[str] | None) -> dict[str, object]:
+    """The settings that have flags of their own, and those of --set."""
+    given = {key: value for key, value in flags.items() if value is not None}
+    for key, value in parse_assignments(assignments).items():
+        if str(given.setdefault(key, value)) != value:
+            raise InvalidArgumentError(f"{key} is given both as {given[key]!r} and as {value!r}. Give one of them.")
+    return given
+
+
 def _score(score: float | None) -> str:
     return "-" if score is None else f"{score:,.{1 if abs(score) >= 10 else 2}f}"
 
@@ -181,8 +207,6 @@ def _progress_bar(label: str, settings: "Settings") -> Iterator[Callable[["Row"]
         TimeRemainingColumn(compact=True, elapsed_when_finished=True),
     )
     tenths = 0
-    if settings.pretrain:
-        typer.echo(f"{label}  a new run begins with {settings.pretrain:,} updates on the teacher's rows", err=True)
     with Progress(*columns, console=console, auto_refresh=False, disable=not console.is_terminal) as bar:
         task = bar.add_task(label, total=settings.steps, status="", visible=False)
 

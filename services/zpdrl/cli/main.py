@@ -8,12 +8,19 @@ from typing import Annotated
 
 import typer
 
-from zpdrl.cli import datasets, learning, lessons, serving, store, studies, teachers
-from zpdrl.errors import ZpdrlError
+from zpdrl.cli import datasets, learning, lessons, recording, serving, store, studies, teachers
+from zpdrl.cli.repeats import RefusingRepeats
+from zpdrl.errors import ZpdrlError, printable
 
 _LEARNER_MODULES = ("torch", "ale_py", "matplotlib", "tensorboard")
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    cls=RefusingRepeats,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
 app.command()(learning.demo)
 app.command()(learning.train)
 app.command("eval")(learning.evaluate)
@@ -21,11 +28,12 @@ app.command()(studies.study)
 app.command()(studies.report)
 app.command()(teachers.select)
 app.command()(serving.serve)
+teachers.app.command()(recording.record)
 teachers.app.command("import")(datasets.import_dataset)
 teachers.app.command("export")(datasets.export_dataset)
-app.add_typer(teachers.app, name="teachers")
-app.add_typer(lessons.app, name="lessons")
-app.add_typer(store.app, name="store")
+app.add_typer(teachers.app, name="teachers", cls=RefusingRepeats)
+app.add_typer(lessons.app, name="lessons", cls=RefusingRepeats)
+app.add_typer(store.app, name="store", cls=RefusingRepeats)
 
 
 def _print_version(asked: bool) -> None:
@@ -44,11 +52,11 @@ def zpdrl(
 def main() -> None:
     # gRPC would otherwise log, beside our message, each failure that it reports.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {printable(str(message))}\n"
     try:
         app(prog_name="zpdrl")
     except (ZpdrlError, OSError) as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(printable("\n".join([f"Error: {error}", *getattr(error, "__notes__", ())])))
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] not in _LEARNER_MODULES:
             raise

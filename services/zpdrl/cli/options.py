@@ -1,6 +1,9 @@
 """Options that several commands share."""
 
+import ast
+import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -23,6 +26,10 @@ RegistryOption = Annotated[
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+EnvArgOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KEY=VALUE", help="An argument of the environment, as JSON or text; may be repeated."),
+]
 
 
 def connect(registry: str | None) -> "Registry":
@@ -39,8 +46,23 @@ def parse_assignments(
         key, equals, value = assignment.partition("=")
         if not equals:
             raise InvalidArgumentError(f"{option} takes KEY=VALUE, as in {example}, not {assignment!r}.")
-        pairs[key.strip()] = value.strip()
+        key, value = key.strip().replace("-", "_"), value.strip()
+        if pairs.setdefault(key, value) != value:
+            raise InvalidArgumentError(f"{option} gives {key} both {pairs[key]!r} and {value!r}. Give one of them.")
     return pairs
+
+
+def parse_arguments(assignments: list[str] | None) -> dict[str, object]:
+    """The values of --env-arg, each as JSON, or else as a Python literal, or else as text."""
+
+    def parse(text: str) -> object:
+        with suppress(ValueError):
+            return json.loads(text)
+        with suppress(ValueError, SyntaxError):
+            return ast.literal_eval(text)
+        return text
+
+    return {key: parse(str(text)) for key, text in parse_assignments(assignments, "--env-arg", "length=20").items()}
 
 
 def connect_to_existing(registry: str | None) -> "Registry":

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from zpdrl.learner import losses
+from zpdrl.learner.actions import NumberedActions
 from zpdrl.learner.capture import called_with_arrays
 from zpdrl.learner.machine import captures, device_for, dtype_for
 from zpdrl.learner.networks import QNetwork
@@ -23,9 +24,8 @@ if TYPE_CHECKING:
 
 class Agent:
     def __init__(self, settings: Settings, observations: spaces.Space[Any], actions: spaces.Space[Any]) -> None:
-        assert isinstance(actions, spaces.Discrete)
         self.settings, self.device = settings, device_for(settings)
-        self._actions, self._first_action = int(actions.n), int(actions.start)
+        self._actions = NumberedActions(actions)
         self._keys = list(observations.keys()) if isinstance(observations, spaces.Dict) else None
         parts = list(observations.values()) if isinstance(observations, spaces.Dict) else [observations]
         dtype, capture = dtype_for(settings, self.device), captures(settings, self.device)
@@ -34,7 +34,7 @@ class Agent:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(settings.seed)
             self.online, self.target, *spare = (
-                QNetwork(settings, parts, self._actions, dtype, noise).to(self.device) for noise in self._noise
+                QNetwork(settings, parts, self._actions.count, dtype, noise).to(self.device) for noise in self._noise
             )
         self.optimizer = Optimizer(self.online, settings)
         self.target.requires_grad_(False)
@@ -50,14 +50,14 @@ class Agent:
         for offset, generator in enumerate(self._noise):
             generator.manual_seed(seed + offset)
 
-    def act(self, obs: Any, lanes: int, epsilon: float, rng: np.random.Generator) -> NDArray[np.int64]:
+    def act(self, obs: Any, lanes: int, epsilon: float, rng: np.random.Generator) -> NDArray[Any]:
         """One epsilon-greedy action per lane."""
         # In lists, because NumPy's cost for each call is a large part of a small network's action.
         explore, choices = rng.random((2, lanes)).tolist()
         actions = self._choose(self._parts(obs)).tolist() if max(explore) >= epsilon else [0] * lanes
         for lane in range(lanes):
-            actions[lane] = int(choices[lane] * self._actions) if explore[lane] < epsilon else actions[lane]
-        return np.array([self._first_action + action for action in actions])
+            actions[lane] = int(choices[lane] * self._actions.count) if explore[lane] < epsilon else actions[lane]
+        return self._actions.at(actions)
 
     def _greedy(self, parts: list[Tensor]) -> Tensor:
         with torch.no_grad():
@@ -69,7 +69,7 @@ class Agent:
         with self._updates.running():
             for batch in batches:
                 imitated = batch.is_teacher * np.float32(imitation * self.settings.margin_weight)
-                columns = [batch.action, batch.reward, batch.discount, batch.weight, imitated]
+                columns = [self._actions.numbers(batch.action), batch.reward, batch.discount, batch.weight, imitated]
                 self._errors = self._descend([*columns, *self._parts(batch.obs), *self._parts(batch.next_obs)])
         self._losses += len(batches)
 
@@ -77,7 +77,6 @@ class Agent:
         """One step of descent, on any device, captured or not. Returns the size of each row's error."""
         settings, online = self.settings, self.online
         action, reward, discount, weight, imitated, *parts = tensors
-        action = action.long() - self._first_action if self._first_action else action.long()
         obs, next_obs = online.inputs(parts[: len(parts) // 2]), online.inputs(parts[len(parts) // 2 :])
         with torch.no_grad():
             target = self.target(next_obs)
@@ -120,6 +119,12 @@ class Agent:
     def sync(self) -> None:
         self._settle()
         self.target.copy_from(self.online)
+
+    def move_atoms(self, low: float, high: float) -> None:
+        """Spreads the atoms over another range. That stretches all values alike, so no greedy action changes."""
+        self._updates.wait()
+        for network in (self.online, self.target, self.actor):
+            network.support.copy_(torch.linspace(low, high, self.settings.atoms))
 
     def weights(self) -> dict[str, Tensor]:
         """A copy of the online network's exact weights."""

@@ -9,7 +9,12 @@ import gymnasium as gym
 from ale_py import roms
 from gymnasium import spaces
 
-from zpdrl.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
+from zpdrl.adapters.making import make_environment
+from zpdrl.client.arguments import TIME_LIMIT
+from zpdrl.client.environments import survey
+from zpdrl.client.spaces import Flattening, parts_of
+from zpdrl.errors import InvalidArgumentError
+from zpdrl.learner.actions import NumberedActions
 
 Family = Literal["vector", "grid", "pixels", "atari"]
 
@@ -33,12 +38,8 @@ def identify(name: str) -> Identity:
     if atari := _atari(name):
         return atari
     with make_single(name) as env:
-        if not isinstance(env.action_space, spaces.Discrete):
-            raise InvalidArgumentError(
-                f"{name} has the actions {env.action_space}, and Q-learning needs a Discrete space. "
-                "To record or teach another kind of agent, use the SDK."
-            )
-        space, limited = env.observation_space, bool(env.spec and env.spec.max_episode_steps)
+        NumberedActions(env.action_space)
+        space, limited = env.observation_space, survey(env).task.arguments[TIME_LIMIT] != "null"
     families = {family_of(part) for part in (space.values() if isinstance(space, spaces.Dict) else [space])}
     family: Family = "pixels" if "pixels" in families else "grid" if "grid" in families else "vector"
     return Identity(name, family, has_time_limit=limited)
@@ -72,29 +73,19 @@ def family_of(space: gym.Space[Any]) -> Family:
 
 
 def make_single(name: str, max_episode_steps: int = 0) -> gym.Env[Any, Any]:
-    """One copy of an environment other than Atari, with observations that a recording can hold."""
-    if name.startswith("MinAtar/"):
-        _register_minatar()
-    try:
-        env = gym.make(name, max_episode_steps=max_episode_steps or None, disable_env_checker=True)
-    except gym.error.DependencyNotInstalled as error:
-        raise FailedPreconditionError(f"{name} needs another package: {error}") from error
-    except (gym.error.Error, ModuleNotFoundError, ValueError) as error:
-        hint = " MinAtar's games are named like MinAtar/Breakout-v1." if "minatar" in name.lower() else ""
-        raise NotFoundError(f"Can't make the environment {name!r}: {error}{hint}") from error
+    """One copy of an environment other than Atari, whose observations are one array or a dict of arrays."""
+    env = make_environment(name, {"max_episode_steps": max_episode_steps or None})
     space = env.observation_space
-    if all(isinstance(part, _STORABLE) for part in (space.values() if isinstance(space, spaces.Dict) else [space])):
+    parts = dict(parts_of(space))
+    if not all(isinstance(part, _STORABLE) for part in parts.values()):
+        if not space.is_np_flattenable:
+            raise InvalidArgumentError(f"{name} has the observations {space}. Wrap it so that they have a fixed size.")
+        return gym.wrappers.FlattenObservation(env)
+    if not parts:
+        raise InvalidArgumentError(f"The observations of {name} are only text. Turn them into numbers with a wrapper.")
+    if isinstance(space, _STORABLE):
         return env
-    if not space.is_np_flattenable:
-        raise InvalidArgumentError(f"{name} has the observations {space}. Wrap it so that they have a fixed size.")
-    return gym.wrappers.FlattenObservation(env)
-
-
-@cache
-def _register_minatar() -> None:
-    try:
-        from minatar.gym import register_envs
-    except ModuleNotFoundError as error:
-        raise FailedPreconditionError("MinAtar is not installed. Run: pip install minatar") from error
-    if "MinAtar/Breakout-v1" not in gym.registry:
-        register_envs()
+    if isinstance(space, spaces.Dict) and all(len(path) == 1 for path in parts):
+        return env if len(parts) == len(space) else gym.wrappers.FilterObservation(env, [key for (key,) in parts])
+    flattening = Flattening("obs", space)
+    return gym.wrappers.TransformObservation(env, flattening.flatten, flattening.flat_space)

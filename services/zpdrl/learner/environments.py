@@ -17,6 +17,8 @@ Lanes = VectorEnv[Any, Any, Any]
 Info = dict[str, Any]
 
 FRAME_SKIP = 4
+# ALE holds FIRE for one frame, which sticky actions swallow in a quarter of games. Eight more leave 4 in a million.
+_FIRE_STEPS = 2
 
 
 def make_lanes(settings: Settings, lanes: int) -> Lanes:
@@ -61,19 +63,27 @@ class AtariRules(VectorWrapper):
         self._settings = settings
         self._scores = np.zeros(self.num_envs)
         self._lives = np.zeros(self.num_envs, np.int32)
+        names = [action.name for action in emulator.ale.get_action_set()]  # type: ignore[attr-defined]
+        presses = settings.fire_reset and settings.sticky_actions and "FIRE" in names
+        self._fire = names.index("FIRE") if presses else None
+        self._steps = np.zeros(self.num_envs, np.int64)
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
         obs, info = self.env.reset(seed=seed, options=options)
-        self._scores[:], self._lives = 0, info["lives"]
+        self._scores[:], self._steps[:], self._lives = 0, 0, info["lives"]
         return obs, info
 
     def step(self, actions: NDArray[np.int64]) -> tuple[Any, Any, Any, Any, Info]:
+        """Writes FIRE into `actions` where a game begins, so that the caller stores what was really done."""
+        if self._fire is not None:
+            actions[self._steps < _FIRE_STEPS] = self._fire
+            self._steps += 1
         obs, reward, terminated, truncated, info = self.env.step(actions)
         self._scores += reward
         over = terminated | truncated
         if over.any():
             info |= {"episode": {"r": self._scores.copy()}, "_episode": over}
-            self._scores[over] = 0
+            self._scores[over] = self._steps[over] = 0
         if self._settings.life_terminal and (died := (info["lives"] < self._lives) & ~over).any():
             # The game goes on from the same frames, so they both end this episode and start the next.
             info.setdefault("final_obs", np.zeros_like(obs))[died] = obs[died]

@@ -25,6 +25,7 @@ def open_lesson(registry: Registry, settings: Settings, env: Lanes, attempt: Att
         settings.teacher,
         env,
         strategy=load_strategy(settings.strategy),
+        allow_different=re.findall(r"\w+", settings.allow_different),
         sync=settings.sync,
         seed=settings.seed,
         gamma=settings.gamma,

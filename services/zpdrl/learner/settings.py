@@ -27,6 +27,7 @@ class Settings:
 
     # Being taught
     teacher: str | None = None
+    allow_different: str = ""
     recipe: Literal["tuned", "plain"] = "tuned"
     strategy: str = "zone"
     share: float = 0.5
@@ -109,8 +110,8 @@ class Settings:
 
 
 MACHINE = frozenset({"device", "precision", "threads", "capture", "overlap", "log_every", "checkpoint_every"})
-# A recipe only chooses the defaults of other settings.
-_NO_EXPERIMENT = MACHINE | {"recipe"}
+# A recipe only chooses the defaults of other settings, and `allow_different` only lifts a refusal.
+_NO_EXPERIMENT = MACHINE | {"recipe", "allow_different"}
 # Stored runs, teachers and cells' names may lack these. Add each new setting here, with a default that changes nothing.
 _OPTIONAL = frozenset({"margin_decay", "pretrain", "layer_norm"})
 
@@ -177,7 +178,10 @@ def _parse(key: str, value: object) -> tuple[str, Any]:
     if key not in _TYPES:
         hint = did_you_mean(key, _TYPES) or " `zpdrl train ENV --dry-run` lists them."
         raise InvalidArgumentError(f"There is no setting {key!r}.{hint}")
-    kind, text = _TYPES[key], str(value)
+    kind, text = (
+        _TYPES[key],
+        ",".join(map(str, value)) if key == "allow_different" and isinstance(value, list) else str(value),
+    )
     if get_origin(kind) is Literal:
         if text not in get_args(kind):
             raise InvalidArgumentError(f"{key} must be one of {', '.join(get_args(kind))}, not {value!r}.")

@@ -8,6 +8,7 @@ from pathlib import Path
 from statistics import fmean
 
 import numpy as np
+import torch
 
 from zpdrl.client import Lesson, Recorder, Registry
 from zpdrl.errors import FailedPreconditionError
@@ -26,10 +27,12 @@ from zpdrl.learner.runs import CHECKPOINT, Row, Run, read_run
 from zpdrl.learner.schedule import Schedule
 from zpdrl.learner.settings import Settings
 from zpdrl.learner.signals import StoppedError, stop_requests
+from zpdrl.learner.value_range import ValueRange
 from zpdrl.learner.zpd_snapshots import ZpdSnapshots
 from zpdrl.teaching.sync import SyncRule
 
 _MOST_BATCHES_AT_ONCE = 8
+_TEACHER_STEPS_READ = 10_000
 
 
 def train(
@@ -39,12 +42,15 @@ def train(
     resume: bool = False,
     on_progress: Callable[[Row], None] = lambda row: None,
     monitor: Monitor | None = None,
+    on_start: Callable[[Position], None] = lambda position: None,
 ) -> Run:
     """Train in the folder `out`. With `resume`, carry on from whatever an earlier attempt left there."""
     with claim(out, settings, resume) as attempt:
         if not read_run(out).end:
             with stop_requests() as stop_requested, tuned_for(settings), ExitStack() as resources:
-                _Training(settings, registry, attempt, monitor or Monitor(), stop_requested, resources).run(on_progress)
+                training = _Training(settings, registry, attempt, monitor or Monitor(), stop_requested, resources)
+                on_start(training.at)
+                training.run(on_progress)
     return read_run(out)
 
 
@@ -73,6 +79,7 @@ class _Training:
         self.rng = np.random.default_rng([settings.seed, self.at.step])
         self.agent.seed_noise(int(self.rng.integers(2**62)))
         self.lesson, self.recorder = self._open(saved, resources)
+        self.value_range = self._open_value_range(saved) if settings.atoms > 1 else None
         self.zpd_snapshots = None
         if settings.snapshots == "zpd":
             self.zpd_snapshots = ZpdSnapshots(settings.steps, self.agent.weights, saved.get("zpd_snapshots", {}))
@@ -102,6 +109,19 @@ class _Training:
             undo.pop_all()
         return lesson and resources.enter_context(lesson), recorder and resources.enter_context(recorder)
 
+    def _open_value_range(self, saved: Sections) -> ValueRange:
+        """A new student's covers the returns of its teacher's best snapshot, which it meets before its own."""
+        atoms, teacher = ValueRange(self.settings), self.settings.teacher
+        if "value_range" in saved:
+            atoms.low, atoms.high = saved["value_range"]["ends"].tolist()
+        elif teacher and not saved:
+            best = max(self.registry.snapshots(teacher), key=lambda snapshot: snapshot.score)
+            for steps in self.registry.read(teacher, max(best.start, best.stop - _TEACHER_STEPS_READ), best.stop):
+                atoms.cover(steps.lane.tolist(), steps.reward.tolist(), steps.terminated.tolist())
+            atoms.restart()
+        self.agent.move_atoms(atoms.low, atoms.high)
+        return atoms
+
     def run(self, on_progress: Callable[[Row], None]) -> None:
         if self.lesson:
             self._loop(self.lesson, on_progress)
@@ -126,6 +146,8 @@ class _Training:
             transition = obs, action, reward, next_obs, terminated, truncated, info
             obs = next_obs
             at.step += settings.lanes
+            if (atoms := self.value_range) and atoms.cover(range(settings.lanes), reward.tolist(), terminated.tolist()):
+                self.agent.move_atoms(atoms.low, atoms.high)
 
             with outage:  # a failed `observe` has taken its step, so the recorder must take it too
                 lesson.observe(*transition)
@@ -234,6 +256,8 @@ class _Training:
             sections["lesson"] = as_tensors(self.lesson.state_dict())
         if self.recorder:
             sections["recorder"] = as_tensors(self.recorder.state_dict())
+        if atoms := self.value_range:
+            sections["value_range"] = {"ends": torch.tensor([atoms.low, atoms.high], dtype=torch.float64)}
         if self.zpd_snapshots:
             sections["zpd_snapshots"] = self.zpd_snapshots.state()
         self.at.seconds, self.at.metrics_bytes = self._now()["seconds"], self.metrics.make_durable()
