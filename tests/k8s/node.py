@@ -42,7 +42,10 @@ class Node:
         return self.folder / "claims" / name
 
     def start(self, workload, *more_arguments, index=None):
-        """The process has the attributes `log`, and `probes`, the URLs that its probes get."""
+        """More arguments take the place of the manifest's values for the same options.
+
+        The process has the attributes `log`, and `probes`, the URLs that its probes get.
+        """
         spec = self.templates[workload]["spec"]
         (container,) = spec["containers"]
         pod = self.folder / f"{workload}-{len(list(self.folder.iterdir()))}"
@@ -62,9 +65,11 @@ class Node:
 
         variables = self._variables(container) | ({} if index is None else {"JOB_COMPLETION_INDEX": str(index)})
         variables = {name: localized(value) for name, value in variables.items()}
+        replaced = tuple(word.rpartition("=")[0] + "=" for word in more_arguments)
+        words = [word for word in [*container["command"], *container.get("args", [])] if not word.startswith(replaced)]
         command = [
             re.sub(r"\$\((\w+)\)", lambda found: variables[found[1]], localized(word))
-            for word in [*container["command"], *container.get("args", []), *more_arguments]
+            for word in [*words, *more_arguments]
         ]
         of_the_image = {"PATH": f"{self.programs}:/usr/bin:/bin", "HOME": local["/tmp"]}
         with (pod / "log").open("w") as log:

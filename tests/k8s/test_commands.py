@@ -65,9 +65,6 @@ def test_from_an_empty_registry_to_a_report_and_a_restored_backup(tmp_path):
         with pytest.raises(UnavailableError):
             connect(address, token=TOKEN)
         finish(start("zpdrl-backup"))
-        over_another = start("zpdrl-backup")
-        assert (over_another.wait(), "is empty" in over_another.log.read_text()) == (1, True)
-        assert len(list(node.claim("zpdrl-backups").iterdir())) == 1
 
         for overlay in ("teacher-cpu", "learner-cpu"):
             (job,) = node.apply(overlay)

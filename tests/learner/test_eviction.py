@@ -26,7 +26,7 @@ from zpdrl.learner.runs import CHECKPOINT, METRICS
 from zpdrl.learner.settings import resolve
 from zpdrl.learner.signals import StoppedError
 from zpdrl.learner.training import train
-from zpdrl.registry.store import Store
+from zpdrl.registry.space import Space
 
 KILLS = int(os.environ.get("ZPDRL_TEST_KILLS", "5"))
 NO_SIGNAL = 0
@@ -186,7 +186,7 @@ def test_a_full_registry_stops_the_run_where_it_is_until_there_is_room(registry,
 
     def fill(row):
         if row["step"] == 300:
-            monkeypatch.setattr(Store, "_free_bytes", lambda store: 0)
+            monkeypatch.setattr(Space, "_free_bytes", lambda space: 0)
 
     for _ in range(3):
         with pytest.raises(ResourceExhaustedError, match=r"nearly full.*The run is saved at step"):

@@ -11,7 +11,7 @@ from tests.counting import Counting, Player, record_ladder, stacked
 from zpdrl.client.environments import describe
 from zpdrl.errors import ZpdrlError
 from zpdrl.experience.packer import Packer, Step
-from zpdrl.registry import backup
+from zpdrl.folder import backup_file
 from zpdrl.v1 import registry_pb2 as pb
 from zpdrl.v1 import teaching_pb2 as teaching
 from zpdrl.v1.resources_pb2 import REPLAY_HOSTED, LessonSettings
@@ -97,7 +97,7 @@ def test_mutated_requests_never_break_the_registry(stock, registry):
 def test_every_change_to_a_backup_is_noticed(registry, tmp_path):
     record_ladder(registry, "ladder", [0, 1])
     good, rng = registry.backup(tmp_path / "good").read_bytes(), random.Random(0)
-    assert len(list(backup.read(io.BytesIO(good)))) > 10
+    assert len(list(backup_file.read(io.BytesIO(good)))) > 10
     for bad in {mutate(rng, good) for _ in range(1000)} - {good} | {good[:n] for n in range(0, len(good), 37)}:
         with pytest.raises(ZpdrlError):
-            list(backup.read(io.BytesIO(bad)))
+            list(backup_file.read(io.BytesIO(bad)))

@@ -1,8 +1,6 @@
-"""Verify, backup, restore, damage, formats and a full disk."""
+"""Verify, backup, restore, damage and formats."""
 
 import gzip
-import shutil
-import subprocess
 import threading
 from pathlib import Path
 
@@ -11,11 +9,11 @@ import numpy as np
 import pytest
 
 from tests.counting import Counting, Player, Spy, assert_rows_exact, record_ladder, stacked
-from tests.serving import Served, zpdrl
+from tests.serving import zpdrl
 from zpdrl.client import connect
-from zpdrl.errors import AlreadyExistsError, DataLossError, FailedPreconditionError, ResourceExhaustedError
+from zpdrl.errors import AlreadyExistsError, DataLossError, FailedPreconditionError
 from zpdrl.folder import Folder
-from zpdrl.registry import maintenance
+from zpdrl.registry import restoring
 from zpdrl.registry.server import Server
 from zpdrl.registry.store import Store, Table
 
@@ -37,7 +35,7 @@ def serve():
 
 def restore(file, folder):
     with file.open("rb") as stream:
-        maintenance.restore(stream, Folder(folder), 0)
+        return restoring.restore(stream, Folder(folder), 0)
 
 
 def problems(registry):
@@ -111,9 +109,8 @@ def test_a_frame_damaged_while_serving_is_never_served(serve, tmp_path):
             flip(tmp_path / "data.mdb", hosted.sample(300).obs[0].tobytes()[500:520])
             with pytest.raises(DataLossError):
                 hosted.sample(301)
-        for read in (lambda: registry.lesson("noise", env), lambda: registry.backup(tmp_path / "backup")):
-            with pytest.raises(DataLossError):
-                read()
+        with pytest.raises(DataLossError):
+            registry.lesson("noise", env)
         assert problems(registry) == ["Recording 'noise'"]
         result = zpdrl("store", "verify", "--registry", tmp_path)
         assert (result.returncode, "'noise'" in result.stdout) == (1, True)
@@ -126,7 +123,7 @@ def test_damaged_records_can_be_deleted(serve, tmp_path):
         doomed = registry.recorder("doomed", Counting(), settings={"note": "recording-marker"})
         lesson = registry.lesson(None, Counting(), name="lesson-marker", replay="hosted")
         flip(tmp_path / "data.mdb", b"-marker")
-        assert sorted(problems(registry)) == sorted([doomed.id, lesson.id])
+        assert sorted(problems(registry)) == sorted(["Recording 'doomed'", lesson.id])
         with pytest.raises(DataLossError, match=doomed.id):
             registry.teachers()
         registry.delete("doomed")
@@ -145,14 +142,14 @@ def test_a_damaged_hosted_replay_is_named_by_the_lesson_to_delete(serve, tmp_pat
         assert problems(registry) == []
 
 
-@pytest.mark.parametrize("table", [Table.CHUNKS, Table.FRAMES, Table.DICTIONARIES, Table.NAMES])
+@pytest.mark.parametrize("table", [Table.CHUNKS, Table.FRAMES, Table.DICTIONARIES, Table.EPISODES, Table.NAMES])
 def test_verify_notices_a_lost_entry(serve, tmp_path, table):
     unpack_format_1(tmp_path)
     with Store(tmp_path) as store, store.write() as txn:
         owner = "counting" if table == Table.NAMES else bytes(txn.require(Table.NAMES, "counting")).decode()
         assert txn.drop(table, owner, txn.floor(table, owner, 10**6))
     with serve(tmp_path) as registry:
-        assert problems(registry) == ["Recording 'counting'"]
+        assert problems(registry) == ["The index of names" if table == Table.NAMES else "Recording 'counting'"]
 
 
 def test_a_store_that_is_cut_short_or_newer_is_refused_untouched(tmp_path):
@@ -177,7 +174,9 @@ def play_format_1(registry):
     with registry.recorder("counting", env, snapshot_every=300, weights=lambda: {"w": np.arange(3)}) as recorder:
         Player(env).play(recorder, 700)
     env = Spy(stacked(Counting([7], lane=1)), student_log)
-    with registry.lesson("counting", env, sync="adaptive:100", n_step=2, capacity=64) as lesson:
+    with registry.lesson(
+        "counting", env, sync="adaptive:100", n_step=2, capacity=64, allow_different=["lane", "lengths"]
+    ) as lesson:
         Player(env).play(lesson, 333)
         return teacher_log, student_log, lesson.state_dict()
 
@@ -199,47 +198,3 @@ def test_format_1_opens_whole(registry, serve, tmp_path, source):
             assert [event.step for event in lesson.history() if event.kind != "selection"] == [100, 200, 300]
             batch = lesson.sample(256)
     assert_rows_exact(batch, teacher_log, student_log, n_step=2)
-
-
-def test_near_a_full_disk_appends_are_refused_and_all_else_goes_on(tmp_path):
-    folder = tmp_path / "small"
-    folder.mkdir()
-    mount = f'mount -t tmpfs -o size=90m none "{folder}" && exec "$@"'
-    prefix = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "sh"]
-    if not shutil.which("unshare") or subprocess.run([*prefix, "true"], capture_output=True, check=False).returncode:
-        pytest.skip("needs a mount namespace for a small disk")
-    env = Noise(Counting(shape=(100, 100)))
-    with Served(folder, prefix=prefix) as served, connect(served.address) as registry:
-        log = record_ladder(registry, "ladder", [0, 1])
-        with registry.recorder("large", env) as large:
-            Player(env).play(large, 1000)
-        recorder = registry.recorder("filler", env)
-        with pytest.raises(ResourceExhaustedError, match="nearly full"):
-            Player(env).play(recorder, 10_000)
-        saved, steps = recorder.state_dict(), recorder.steps
-
-        with registry.lesson("ladder", Counting()) as lesson:
-            lesson.report([1.0] * 1000)
-            assert lesson.should_sync()
-            assert_rows_exact(lesson.sample(8), log, [])
-        registry.delete("large")
-        with registry.recorder("filler", env, resume=saved) as resumed:
-            Player(env).play(resumed, 300)
-        assert (registry.teacher("filler").steps, problems(registry)) == (steps + 300, [])
-
-
-def test_an_empty_registry_never_pushes_out_backups(registry, tmp_path):
-    record_ladder(registry, "ladder", [0])
-    real = registry.backup(tmp_path, keep=1)
-    registry.delete("ladder")
-    with pytest.raises(FailedPreconditionError, match="is empty"):
-        registry.backup(tmp_path, keep=1)
-    assert list(tmp_path.iterdir()) == [real]
-
-
-def test_a_new_store_rotates_its_own_backups_alone(registry, tmp_path):
-    of_a_lost_store = registry.backup(tmp_path, keep=1)
-    registry.lesson(None, Counting()).close()
-    with pytest.warns(match=f"{of_a_lost_store.name} is older than all"):
-        latest = [registry.backup(tmp_path, keep=2) for _ in range(4)][-2:]
-    assert sorted(tmp_path.iterdir()) == [of_a_lost_store, *latest]

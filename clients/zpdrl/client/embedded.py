@@ -1,5 +1,7 @@
 """Attaches to a folder's registry process, and starts one if there is none."""
 
+import os
+import signal
 import socket
 import subprocess
 import sys
@@ -30,23 +32,35 @@ class Attachment:
             raise
 
     def ensure_running(self) -> None:
-        deadline, process = time.monotonic() + _START_SECONDS, None
-        log = self._folder.path / "registry.log"
+        deadline = time.monotonic() + _START_SECONDS
         while not self._is_listening():
-            if process and process.returncode:
-                cause = "".join(log.read_text().splitlines()[-1:]) or f"exit status {process.returncode}"
+            self._start(deadline)
+
+    def _start(self, deadline: float) -> None:
+        """Returns once a registry listens, or once this one has given way to another."""
+        log = self._folder.path / "registry.log"
+        with log.open("ab") as output:
+            # In a session of its own, so that Ctrl-C reaches the learner alone and it can save a checkpoint.
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "zpdrl.registry", self._folder.path],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=output,
+                start_new_session=True,
+                # It multiplies no matrices, and NumPy's BLAS would reserve address space for a thread on each core.
+                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+            )
+            logged_before = output.tell()
+        threading.Thread(target=process.wait, daemon=True).start()
+        assert process.stdout
+        with process.stdout as refusal:
+            while process.returncode is None and not self._is_listening():
+                self._wait(deadline)
+            if process.returncode:
+                lines = (refusal.read() or log.read_bytes()[logged_before:]).decode(errors="replace").splitlines()
+                cause = lines[-1] if lines else _describe_exit(process.returncode)
                 raise FailedPreconditionError(f"The registry in {self._folder.path} did not start: {cause}")
-            if not process or process.returncode == 0:
-                with log.open("ab") as output:
-                    # In a session of its own, so that Ctrl-C reaches the learner alone and it can save a checkpoint.
-                    process = subprocess.Popen(
-                        [sys.executable, "-P", "-m", "zpdrl.registry", self._folder.path],
-                        stdin=subprocess.DEVNULL,
-                        stdout=output,
-                        stderr=output,
-                        start_new_session=True,
-                    )
-                threading.Thread(target=process.wait, daemon=True).start()
+        if process.returncode == 0:
             self._wait(deadline)
 
     def close(self) -> None:
@@ -59,7 +73,12 @@ class Attachment:
     def _wait(self, deadline: float) -> None:
         if time.monotonic() > deadline:
             raise UnavailableError(
-                f"The process that owns {self._folder.path} does not answer. If it runs in another container or as "
-                "another user, connect to its HOST:PORT."
+                f"The process that owns {self._folder.path} does not answer. If it runs on another machine, in another "
+                "container or as another user, use `zpdrl serve` there and connect to its HOST:PORT."
             )
         time.sleep(_POLL_SECONDS)
+
+
+def _describe_exit(status: int) -> str:
+    ending = f"It was killed ({signal.strsignal(-status)})" if status < 0 else f"It exited with status {status}"
+    return f"{ending}, and logged nothing. Check that its disk and this machine's memory have room."

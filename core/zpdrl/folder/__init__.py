@@ -4,9 +4,11 @@ One process owns the store, by an exclusive lock, and listens on a socket that o
 holds a shared lock, so the kernel does the counting and a killed client is not counted.
 """
 
+import errno
 import fcntl
 import os
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from typing import IO
 
@@ -15,6 +17,7 @@ from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
 DEFAULT_FOLDER = "./zpdrl-data"
 REGISTRY_VARIABLE = "ZPDRL_REGISTRY"
 MAX_MESSAGE_BYTES = 16 << 20
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 def registry_target(given: str | os.PathLike[str] | None) -> str | os.PathLike[str]:
@@ -31,6 +34,29 @@ def is_address(target: str) -> bool:
     return bool(colon) and port.isascii() and port.isdigit() and "/" not in target
 
 
+def make_durable(path: Path) -> None:
+    """Waits until a file's bytes, or a folder's renames, are on disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def try_to_lock(file: IO[bytes], *, shared: bool = False) -> bool:
+    """Whether the lock was free. NFS needs the file open for reading if it is shared, and for writing if not."""
+    try:
+        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError as error:
+        raise FailedPreconditionError(
+            f"The file system of {Path(file.name).parent} does not lock files ({error.strerror}). Use a folder on a "
+            "local disk, or mount this one with locks: NFS needs its lock service, and Lustre the option flock."
+        ) from None
+    return True
+
+
 class FolderInUseError(FailedPreconditionError):
     """Another process owns the folder."""
 
@@ -43,8 +69,9 @@ class Folder:
             for name in ("owner.lock", "clients.lock"):
                 (self.path / name).touch(mode=0o600)
         except OSError as error:
+            remedy = "Free some space there" if error.errno in DISK_FULL else "Name a folder that you can write to"
             raise FailedPreconditionError(
-                f"{self.path} cannot be a registry folder: {error.strerror}. Name a folder that you can write to."
+                f"{self.path} cannot be a registry folder: {error.strerror}. {remedy}."
             ) from None
 
     @property
@@ -62,7 +89,7 @@ class Folder:
     def own(self, patience: float) -> IO[bytes]:
         """The owner's lock, which lasts until it is closed. Waits `patience` seconds for another owner to end."""
         deadline = time.monotonic() + patience
-        while not (lock := self._lock("owner.lock", fcntl.LOCK_EX | fcntl.LOCK_NB)):
+        while not (lock := self._lock("owner.lock")):
             if time.monotonic() >= deadline:
                 raise FolderInUseError(
                     f"Another process serves {self.path}. Stop the programs that use that folder, or name another."
@@ -72,17 +99,16 @@ class Folder:
 
     def try_to_attach(self) -> IO[bytes] | None:
         """A client's lock, unless an owner is shutting down."""
-        return self._lock("clients.lock", fcntl.LOCK_SH | fcntl.LOCK_NB)
+        return self._lock("clients.lock", shared=True)
 
     def try_to_shut_out_clients(self) -> IO[bytes] | None:
         """A lock that keeps new clients waiting, unless there is a client."""
-        return self._lock("clients.lock", fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return self._lock("clients.lock")
 
-    def _lock(self, name: str, operation: int) -> IO[bytes] | None:
-        file = (self.path / name).open("rb")
-        try:
-            fcntl.flock(file, operation)
-        except BlockingIOError:
-            file.close()
-            return None
+    def _lock(self, name: str, *, shared: bool = False) -> IO[bytes] | None:
+        with ExitStack() as undo:
+            file = undo.enter_context((self.path / name).open("r+b"))
+            if not try_to_lock(file, shared=shared):
+                return None
+            undo.pop_all()
         return file

@@ -23,8 +23,7 @@ spec:
       containers:
         - name: zpdrl
           image: zpdrl-registry
-          # Verified first, so that copies of a damaged store never push out the sound backups.
-          command: [sh, -c, "zpdrl store verify && exec zpdrl store backup /backups --keep=3"]
+          command: [zpdrl, store, backup, /backups, --keep=3]
           resources:
             requests: {cpu: 500m, memory: 512Mi}
             limits: {memory: 512Mi}

@@ -10,13 +10,10 @@ spec:
       containers:
         - name: zpdrl
           image: zpdrl-registry
-          command:
-            - sh
-            - -c
-            - exec zpdrl store restore "$(ls /backups/$BACKUP | tail -n 1)" --registry=/data/store
+          command: [zpdrl, store, restore, "/backups/$(BACKUP)", --registry=/data/store]
           env:
-            # A file's name, or a pattern of which the latest is taken.
-            - {name: BACKUP, value: zpdrl-*.backup}
+            # A file's name, or empty for the latest backup.
+            - {name: BACKUP, value: ""}
           resources:
             requests: {cpu: "1", memory: 4Gi}
             limits: {memory: 4Gi}

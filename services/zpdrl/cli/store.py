@@ -35,7 +35,7 @@ def backup(
     keep: Annotated[int | None, typer.Option(min=1, help="Keep only this many of this store's backups.")] = None,
     registry: RegistryOption = None,
 ) -> None:
-    """Copy the store as of one moment into a file, while the registry goes on serving."""
+    """Verify the store and copy it as of one moment into a file, while the registry goes on serving."""
     with connect_to_existing(registry) as connection:
         written = connection.backup(file, keep)
     print(f"Wrote {written} ({written.stat().st_size / 1e6:,.1f} MB).")
@@ -43,13 +43,22 @@ def backup(
 
 @app.command()
 def restore(
-    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A file from `zpdrl store backup`.")],
+    source: Annotated[
+        Path, typer.Argument(exists=True, help="A file from `zpdrl store backup`, or a folder for its latest one.")
+    ],
     registry: RegistryOption = None,
 ) -> None:
     """Make a store from a backup, in a folder that holds none and is not being served."""
-    from zpdrl.registry import maintenance
+    from zpdrl.registry import restoring
+    from zpdrl.registry.latest_backup import latest_backup
 
+    file = latest_backup(source) if source.is_dir() else source
     folder = folder_of(registry, "restore")
     with file.open("rb") as stream:
-        maintenance.restore(stream, folder, HANDOVER_SECONDS)
+        left_out = restoring.restore(stream, folder, HANDOVER_SECONDS)
+    if left_out:
+        raise DataLossError(
+            f"Restored {file} into {folder.path}, but without what is damaged: {'; '.join(left_out)}. The rest is "
+            "verified and can be served. To get that back, restore an earlier backup into a new folder."
+        )
     print(f"Restored {file} into {folder.path}, and verified it.")

@@ -13,16 +13,17 @@ from zpdrl.registry.server import Server
 _POLL_SECONDS = 0.25
 
 
-def main(path: str) -> str | None:
+def main(path: str) -> int:
     log_to_stderr(logging.ERROR)
     tune_interpreter()
     try:
         folder = Folder(path)
         server = Server(folder)
     except FolderInUseError:  # Two clients started one at the same moment.
-        return None
-    except ZpdrlError as error:
-        return str(error)
+        return 0
+    except (ZpdrlError, OSError) as error:
+        print(error)  # To the client's pipe, and not to the log, whose disk may be the cause.
+        return 1
     shut_out = None
     try:
         while not shut_out:
@@ -31,7 +32,7 @@ def main(path: str) -> str | None:
     except FileNotFoundError:  # The folder was deleted.
         pass
     server.stop(grace=0.0)
-    return None
+    return 0
 
 
 if __name__ == "__main__":

@@ -1,10 +1,8 @@
 """LMDB tables whose every value carries a checksum. Nothing else in zpdrl touches LMDB."""
 
-import errno
-import os
-import shutil
+import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from enum import StrEnum, auto
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -14,15 +12,13 @@ from google.protobuf.message import Message
 from zlib_ng import zlib_ng
 
 from zpdrl.errors import DataLossError, FailedPreconditionError, ResourceExhaustedError
+from zpdrl.folder import backup_file
+from zpdrl.registry.space import Space
 
 FORMAT_VERSION = 1
 END = 2**64 - 1
-MAX_VALUE_BYTES = 256 << 20
+MAX_VALUE_BYTES = backup_file.MAX_VALUE_BYTES
 _MAX_READERS = 2048
-# Appends stop while this much of the disk is left, so that reports and deletes, which need pages too, go on.
-_RESERVE_BYTES = 64 << 20
-# Address space, not disk. Growing the map later would invalidate live readers.
-_MAP_BYTES = 1 << 42
 
 M = TypeVar("M", bound=Message)
 
@@ -87,10 +83,12 @@ class Transaction:
                     return
                 yield int.from_bytes(key[-8:], "big"), self._verified(table, key, stored)
 
-    def entries(self, table: Table) -> Iterator[tuple[str, int, memoryview]]:
+    def entries(self, table: Table) -> Iterator[tuple[str, int, memoryview | None]]:
+        """Every owner, number and value. The value of an entry that fails its checksum is None."""
         for view, stored in self._lmdb.cursor(self._tables[table]):
-            value = self._verified(table, key := bytes(view), stored)
-            yield key[:-9].decode(), int.from_bytes(key[-8:], "big"), value
+            key, value = bytes(view), stored[4:]
+            sound = _checksum(key, value) == stored[:4]
+            yield key[:-9].decode(errors="replace"), int.from_bytes(key[-8:], "big"), value if sound else None
 
     def owners(self, table: Table, prefix: str = "") -> list[str]:
         """The owners that have entries, without reading those."""
@@ -135,47 +133,72 @@ class Transaction:
 
 class Store:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self._folder, self._space = folder, Space(folder)
+        self._space.reserve_lock_file(_MAX_READERS)
         try:
-            # lib_version fixes the file format, which would otherwise follow the library's default.
-            self._lmdb = lmdb.open(
-                str(folder), _MAP_BYTES, mode=0o700, max_readers=_MAX_READERS, max_dbs=64, lib_version=0
-            )
+            with self._lmdb_errors():
+                # lib_version fixes the file format, which would otherwise follow the library's default.
+                self._lmdb = lmdb.open(
+                    str(folder), self._space.map_bytes, mode=0o700, max_readers=_MAX_READERS, max_dbs=64, lib_version=0
+                )
+        except lmdb.InvalidError:
+            raise DataLossError(f"The store in {folder} is damaged. Restore a backup into a new folder.") from None
         except lmdb.Error as error:
             raise FailedPreconditionError(
-                f"Cannot open the store: {error}. Restore a backup into a new folder."
+                f"Cannot open the store: {error}. Its folder must be yours to write to, on a local disk."
             ) from None
-        info = self._lmdb.info()
-        self._page_bytes = self._lmdb.stat()["psize"]
+        self._page_bytes: int = self._lmdb.stat()["psize"]
+        try:
+            with self._lmdb_errors():
+                self._open_tables()
+            self.identity = self._identify()
+        except BaseException:
+            self.close()
+            raise
+
+    def _open_tables(self) -> None:
         # Reading a mapped page that the file lacks would kill the process.
-        if (folder / "data.mdb").stat().st_size < (info["last_pgno"] + 1) * self._page_bytes:
-            self.close()
-            raise DataLossError(f"The store in {folder} is cut short. Restore a backup into a new folder.")
+        if self._space.file_bytes() < (self._lmdb.info()["last_pgno"] + 1) * self._page_bytes:
+            raise DataLossError(f"The store in {self._folder} is cut short. Restore a backup into a new folder.")
         self._tables = {Table.META: self._lmdb.open_db(Table.META.encode())}
-        with self.read() as txn:
-            version = int(bytes(txn.get(Table.META, "format") or b"0"))
+        version = int(self._meta("format") or 0)
         if version > FORMAT_VERSION:
-            self.close()
             raise FailedPreconditionError(
-                f"The store in {folder} has format {version}, and this zpdrl reads up to {FORMAT_VERSION}. Upgrade it."
+                f"The store in {self._folder} has format {version}, and this zpdrl reads up to {FORMAT_VERSION}. "
+                "Upgrade it."
             )
         with self._lmdb.begin(write=True) as creating:
             self._tables = {table: self._lmdb.open_db(table.encode(), txn=creating) for table in Table}
             if not version:
                 Transaction(creating, self._tables).put(Table.META, "format", 0, b"%d" % FORMAT_VERSION)
 
+    def _identify(self) -> str:
+        """What tells this store's backups from others'. It is tied to the file, so a copy gets one of its own."""
+        identity, _, inode = self._meta("identity").partition(" ")
+        if inode != (present := str((self._folder / "data.mdb").stat().st_ino)):
+            identity = secrets.token_hex(8)
+            # On a full disk it lasts only until the store is closed, rather than keep the store from opening.
+            with suppress(ResourceExhaustedError), self.write() as txn:
+                txn.put(Table.META, "identity", 0, f"{identity} {present}".encode())
+        return identity
+
+    def _meta(self, name: str) -> str:
+        """A damaged entry reads as missing, and so is written anew: it must not lock users out of all the rest."""
+        with self.read() as txn:
+            return next((str(value, "ascii") for key, _, value in txn.entries(Table.META) if key == name and value), "")
+
     @contextmanager
     def read(self) -> Iterator[Transaction]:
         """Never hold one across a `yield`: a long read stops LMDB from reusing pages."""
-        with _lmdb_errors(), self._lmdb.begin(buffers=True) as txn:
+        with self._lmdb_errors(), self._lmdb.begin(buffers=True) as txn:
             yield Transaction(txn, self._tables)
 
     @contextmanager
     def write(self, adding: int | None = None) -> Iterator[Transaction]:
-        """On disk when the block ends, and undone if it raises. Near a full disk, `adding` data is refused."""
-        if adding is not None and self._free_bytes() < adding + _RESERVE_BYTES and self.room() < adding:
-            raise _disk_full()
-        with _lmdb_errors(), self._lmdb.begin(write=True, buffers=True) as txn:
+        """On disk when the block ends, and undone if it raises. Near a full disk or map, `adding` data is refused."""
+        if adding is not None:
+            self._space.require(adding, self.used_bytes)
+        with self._lmdb_errors(), self._lmdb.begin(write=True, buffers=True) as txn:
             yield Transaction(txn, self._tables)
 
     def used_bytes(self) -> int:
@@ -185,14 +208,21 @@ class Store:
         return pages * self._page_bytes
 
     def room(self) -> int:
-        """Bytes left for appends. Deleting does not shrink the file, but frees pages in it."""
-        free = self._free_bytes()
-        reusable = (self._folder / "data.mdb").stat().st_size - self.used_bytes()
-        # Freed pages may be too scattered to use, so some of the reserve has to be real.
-        return max(free + reusable - _RESERVE_BYTES, 0) if free > _RESERVE_BYTES // 4 else 0
+        """Bytes left for appends."""
+        return self._space.room(self.used_bytes())
 
-    def _free_bytes(self) -> int:
-        return shutil.disk_usage(self._folder).free
+    @contextmanager
+    def _lmdb_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (lmdb.CorruptedError, lmdb.PageNotFoundError) as error:
+            raise DataLossError(f"The store is damaged ({error}). Restore a backup into a new folder.") from None
+        except (lmdb.MapFullError, lmdb.MemoryError):
+            raise self._space.map_full() from None
+        except lmdb.Error as error:
+            if self._space.is_disk_full(str(error)):
+                raise self._space.disk_full() from None
+            raise
 
     def close(self) -> None:
         self._lmdb.close()
@@ -202,21 +232,3 @@ class Store:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-@contextmanager
-def _lmdb_errors() -> Iterator[None]:
-    try:
-        yield
-    except (lmdb.CorruptedError, lmdb.PageNotFoundError) as error:
-        raise DataLossError(f"The store is damaged ({error}). Restore a backup into a new folder.") from None
-    except lmdb.Error as error:
-        if isinstance(error, lmdb.MapFullError | lmdb.DiskError) or os.strerror(errno.ENOSPC) in str(error):
-            raise _disk_full() from None
-        raise
-
-
-def _disk_full() -> ResourceExhaustedError:
-    return ResourceExhaustedError(
-        "The registry's disk is nearly full, so it takes no more steps. Delete teachers or lessons, or enlarge it."
-    )
