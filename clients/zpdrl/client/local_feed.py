@@ -37,7 +37,7 @@ class LocalFeed:
         saved: Mapping[str, bytes],
     ) -> None:
         self._settings, self._layout, self._reporter, self._cache = lesson.settings, layout, reporter, cache
-        self._replay = LocalReplay(layout, lesson.settings.capacity, saved["replay"])
+        self._replay = LocalReplay(layout, lesson.settings.capacity, saved)
         self._decoded_limit = decoded_limit
         self._decoded: DecodedFrames | None = None
         teacher_steps = cache.held.table.stop if cache else 0
@@ -137,7 +137,7 @@ class LocalFeed:
         """Nothing is waiting to be sent."""
 
     def save(self) -> dict[str, bytes]:
-        saved = {"replay": self._replay.save()}
+        saved = self._replay.save()
         if self._priorities:
             saved["priorities"] = safetensors.numpy.save(self._priorities.arrays())
         return saved

@@ -2,11 +2,12 @@
 
 import os
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from zpdrl.client.outbox import join, split
+from zpdrl.client import state
+from zpdrl.client.outbox import split
 from zpdrl.client.rpc import Rpc
 from zpdrl.errors import ResourceExhaustedError
 from zpdrl.experience.checks import frames_through
@@ -14,6 +15,7 @@ from zpdrl.experience.layout import Layout
 from zpdrl.experience.packer import Packer
 from zpdrl.experience.rows import Source
 from zpdrl.experience.table import StepTable
+from zpdrl.monitoring.address_space import address_space_left
 from zpdrl.v1.experience_pb2 import Chunk
 from zpdrl.v1.registry_pb2 import ReadChunksRequest, ReadChunksResponse
 from zpdrl.v1.resources_pb2 import Recording, Selection
@@ -36,8 +38,11 @@ class HeldChunks:
         self.source = Source(table, self.frames.__getitem__, self.dictionaries.__getitem__)
 
     def add(self, chunk: Chunk) -> None:
-        self.frames[chunk.start] = chunk.frames
-        if dictionary := chunk.dictionary:
+        self._hold(chunk, chunk.frames, chunk.dictionary)
+
+    def _hold(self, chunk: Chunk, frames: bytes, dictionary: bytes) -> None:
+        self.frames[chunk.start] = frames
+        if dictionary:
             self.dictionaries[chunk.dictionary_id] = dictionary
         self.table.add(chunk)
 
@@ -50,10 +55,14 @@ class SlidingChunks(HeldChunks):
         self._headers: deque[_Header] = deque()
 
     def add(self, chunk: Chunk) -> None:
-        super().add(chunk)
+        frames, dictionary = chunk.frames, chunk.dictionary
         chunk.ClearField("frames")
         chunk.ClearField("dictionary")
-        self._headers.append(_Header(chunk.start, self.table.stop, chunk.dictionary_id, chunk.SerializeToString()))
+        self._keep(chunk, chunk.SerializeToString(), frames, dictionary)
+
+    def _keep(self, chunk: Chunk, header: bytes, frames: bytes, dictionary: bytes) -> None:
+        self._hold(chunk, frames, dictionary)
+        self._headers.append(_Header(chunk.start, self.table.stop, chunk.dictionary_id, header))
 
     def forget(self, first_sampled: int) -> None:
         self.table.forget(first_sampled)
@@ -63,25 +72,39 @@ class SlidingChunks(HeldChunks):
             if self._headers[0].dictionary_id != oldest.dictionary_id:
                 self.dictionaries.pop(oldest.dictionary_id, None)
 
-    def chunks(self) -> Iterator[Chunk]:
-        unsent = dict(self.dictionaries)
+    def pieces(self) -> list[bytes]:
+        """Each chunk's header, frames and dictionary in turn: the very bytes that are held, and no copies."""
+        unsent, pieces = dict(self.dictionaries), []
         for header in self._headers:
-            chunk = Chunk.FromString(header.serialized)
-            chunk.frames, chunk.dictionary = self.frames[header.start], unsent.pop(header.dictionary_id, b"")
-            yield chunk
+            pieces += [header.serialized, self.frames[header.start], unsent.pop(header.dictionary_id, b"")]
+        return pieces
+
+    @classmethod
+    def of_pieces(cls, layout: Layout, pieces: list[bytes]) -> Self:
+        """Holds these very bytes."""
+        held = cls(layout, Chunk.FromString(pieces[0] if pieces else b""))
+        for header, frames, dictionary in zip(pieces[::3], pieces[1::3], pieces[2::3], strict=True):
+            held._keep(Chunk.FromString(header), header, frames, dictionary)
+        return held
+
+    @property
+    def frames_so_far(self) -> int:
+        return frames_through(Chunk.FromString(self._headers[-1].serialized)) if self._headers else 0
 
 
 class LocalReplay:
     """A student's last `capacity` steps."""
 
-    def __init__(self, layout: Layout, capacity: int, saved: bytes = b"") -> None:
+    def __init__(self, layout: Layout, capacity: int, saved: Mapping[str, bytes]) -> None:
         self._capacity = capacity
-        chunks = split(Chunk, saved)
-        self.held = SlidingChunks(layout, chunks[0] if chunks else Chunk())
-        for chunk in chunks:
-            self.held.add(chunk)
-        frames = frames_through(chunks[-1]) if chunks else 0
-        self.packer = Packer(layout, self.held.table.stop, frames)
+        if saved["replay"]:  # A state of format 1 has whole chunks in one part.
+            first, *rest = split(Chunk, saved["replay"])
+            self.held = SlidingChunks(layout, first)
+            for chunk in (first, *rest):
+                self.held.add(chunk)
+        else:
+            self.held = SlidingChunks.of_pieces(layout, state.from_parts("replay", saved))
+        self.packer = Packer(layout, self.held.table.stop, self.held.frames_so_far)
 
     @property
     def first(self) -> int:
@@ -104,9 +127,9 @@ class LocalReplay:
             else self._capacity
         )
 
-    def save(self) -> bytes:
+    def save(self) -> dict[str, bytes]:
         self.seal()
-        return join(self.held.chunks())
+        return state.as_parts("replay", self.held.pieces())
 
 
 class TeacherCache:
@@ -114,7 +137,7 @@ class TeacherCache:
 
     def __init__(self, rpc: Rpc, teacher: Recording, n_step: int, memory_limit: int | None) -> None:
         self._rpc, self._teacher, self._n_step = rpc, teacher, n_step
-        self._limit = memory_limit or memory_bytes() // 2
+        self._limit = memory_limit or min(memory_bytes(), address_space_left()) // 2
         self._layout = Layout(teacher.environment)
         index_bytes = StepTable.bytes_for(self._layout, teacher.steps, teacher.frames)
         self._bytes_a_step = (index_bytes + teacher.stored_bytes) / teacher.steps
@@ -151,8 +174,9 @@ class TeacherCache:
 def decoded_bytes(limit: float | None) -> int:
     """By default a quarter of the memory, divided by the cores, so that a learner on every core is still safe."""
     if limit is None:
-        return memory_bytes() // (4 * (os.cpu_count() or 1))
-    return int(min(limit, 0.9 * memory_bytes()))  # It is reserved at once, and the kernel refuses more than there is.
+        limit = memory_bytes() // (4 * (os.cpu_count() or 1))
+    # It is reserved at once, and twice over while it is renewed. The kernel refuses more than there is.
+    return int(min(limit, 0.9 * memory_bytes(), address_space_left() / 4))
 
 
 def memory_bytes() -> int:

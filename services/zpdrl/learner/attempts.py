@@ -4,14 +4,15 @@ Each attempt has a folder of its own inside the run's, and changes the run's fil
 attempt removes the older ones' folders. From then on their renames fail, wherever in their code they wake up.
 """
 
-import os
 import shutil
 import uuid
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Self
 
 from zpdrl.errors import AbortedError, AlreadyExistsError, ResourceExhaustedError
+from zpdrl.folder import make_durable
 
 ATTEMPTS = ".attempt-*"
 
@@ -46,23 +47,30 @@ class Attempt:
             raise ReplacedError(f"Another process has resumed the run in {self.folder}. Let that one finish it.")
 
     def replace(self, name: str, data: bytes) -> BinaryIO:
-        """After a crash at any moment, the run's file holds either its old bytes or all the new ones.
+        """Gives a run's file new bytes, and returns it, open.
 
-        Returns the new file, open. What is written to it after a newer attempt has replaced it in turn goes nowhere.
+        What is written to it after a newer attempt has replaced it in turn goes nowhere.
         """
+        with ExitStack() as undo:
+            with self.replacing(name) as draft:
+                draft.write_bytes(data)
+                file = undo.enter_context(draft.open("ab"))
+            undo.pop_all()
+        return file
+
+    @contextmanager
+    def replacing(self, name: str) -> Iterator[Path]:
+        """Yields a path to write. After a crash at any moment, the run's file is either the old one or all of that."""
         draft, path = self._own / name, self.folder / name
         try:
-            with ExitStack() as undo:
-                file = undo.enter_context(draft.open("wb"))
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-                draft.replace(path)
-                _make_durable(self.folder)
-                undo.pop_all()
+            yield draft
+            make_durable(draft)
+            draft.replace(path)
+            make_durable(self.folder)
         except OSError as error:
-            raise ResourceExhaustedError(f"Can't write {path}: {error.strerror}. Put that right and resume.") from error
-        return file
+            raise ResourceExhaustedError(
+                f"Can't write {path}: {error.strerror or error}. Put that right and resume."
+            ) from error
 
     def remove(self, name: str) -> None:
         """Delete a file or a folder of the run, unless a newer attempt has taken over."""
@@ -82,11 +90,3 @@ class Attempt:
 
     def _end(self) -> None:
         shutil.rmtree(self._own, ignore_errors=True)
-
-
-def _make_durable(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -1,14 +1,14 @@
 """A run's checkpoint: one safetensors file, replaced atomically. Loading one runs no code."""
 
 import json
+import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors.torch import save_file
 from torch import Tensor
 
 from zpdrl.errors import DataLossError, FailedPreconditionError, NotFoundError
@@ -35,7 +35,15 @@ class Position:
 
 def save_checkpoint(attempt: Attempt, position: Position, sections: Sections) -> None:
     tensors = {f"{section}/{name}": tensor for section, named in sections.items() for name, tensor in named.items()}
-    attempt.replace(CHECKPOINT, save(tensors, {"format": FORMAT, "position": json.dumps(asdict(position))})).close()
+    with attempt.replacing(CHECKPOINT) as draft:
+        draft.touch()
+        usual_mode = draft.stat().st_mode
+        try:
+            # Straight from the tensors' memory to the file.
+            save_file(tensors, draft, {"format": FORMAT, "position": json.dumps(asdict(position))})
+        except SafetensorError as error:
+            raise OSError(str(error)) from error
+        draft.chmod(usual_mode)  # The library makes it private.
 
 
 def load_checkpoint(path: Path, only: Collection[str] | None = None) -> tuple[Position, Sections]:
@@ -43,7 +51,8 @@ def load_checkpoint(path: Path, only: Collection[str] | None = None) -> tuple[Po
         raise NotFoundError(f"There is no checkpoint {path}.")
     sections: Sections = {}
     try:
-        with safe_open(path, "pt") as file:  # type: ignore[no-untyped-call, unused-ignore]
+        # Not mapped: the run would hold the whole file, in memory and on disk, for as long as any of its tensors.
+        with safe_open(path, "pt", backend="pread") as file:  # type: ignore[no-untyped-call, unused-ignore]
             metadata = file.metadata() or {}
             if metadata.get("format") != FORMAT:
                 raise FailedPreconditionError(
@@ -59,9 +68,11 @@ def load_checkpoint(path: Path, only: Collection[str] | None = None) -> tuple[Po
 
 
 def as_tensors(state: Mapping[str, bytes]) -> dict[str, Tensor]:
-    """A lesson's or a recorder's state as a section."""
-    return {name: torch.from_numpy(np.frombuffer(blob, np.uint8).copy()) for name, blob in state.items()}
+    """A lesson's or a recorder's state as a section, for saving alone: it shares the state's memory."""
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # That the bytes are not writable.
+        return {name: torch.frombuffer(part, dtype=torch.uint8) for name, part in state.items()}
 
 
-def as_bytes(section: Mapping[str, Tensor] | None) -> dict[str, bytes] | None:
-    return None if section is None else {name: tensor.numpy().tobytes() for name, tensor in section.items()}
+def as_bytes(section: dict[str, Tensor] | None) -> dict[str, bytes] | None:
+    """A section as a state. It empties the section part by part, so that a replay is never in memory twice."""
+    return None if section is None else {name: section.pop(name).numpy().tobytes() for name in list(section)}
