@@ -179,7 +179,7 @@ def _layer(value: object, where: str, also: Collection[str] = ()) -> Layer:
     for key, setting in layer.items():
         if key in _SET_BY_THE_GRID and key not in also:
             raise InvalidArgumentError(f"{where} can't set `{key}`. {_SET_BY_THE_GRID[key]}")
-        if isinstance(setting, dict | list) and key != "environments":
+        if isinstance(setting, dict | list) and key not in ("environments", "allow_different"):
             raise InvalidArgumentError(
                 f"`{key}` of {where} must be one value. Give each value an arm, and quote a name that has a dot."
             )
