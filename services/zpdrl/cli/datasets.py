@@ -15,7 +15,7 @@ from zpdrl.cli.teachers import Name
 
 
 def import_dataset(
-    source: Annotated[str, typer.Argument(help="An .npz file, a Minari folder or id, or a DQN Replay folder.")],
+    source: Annotated[str, typer.Argument(help="An .npz or HDF5 file, a Minari folder or id, or a DQN Replay folder.")],
     name: Annotated[str, typer.Option(help="The new teacher's name.")],
     env: Annotated[str | None, typer.Option(metavar="ID", help="Supplies the game, spaces and time limit.")] = None,
     by_return: Annotated[bool, typer.Option("--by-return", help="Sort episodes from worst to best.")] = False,
@@ -27,8 +27,10 @@ def import_dataset(
         typer.Option(metavar="KEY=VALUE", help="What the data went through, such as reward=clipped; may be repeated."),
     ] = None,
     time_limit: Annotated[
-        int | None, typer.Option(min=0, help="Most steps in an episode, or 0, for an .npz with no timeouts.")
+        int | None, typer.Option(min=0, help="Most steps in an episode of the data, or 0 for no limit.")
     ] = None,
+    description: Annotated[str, typer.Option(help="What the teacher is, for people.")] = "",
+    tag: Annotated[list[str] | None, typer.Option(help="A word to find it by; may be repeated.")] = None,
     registry: RegistryOption = None,
 ) -> None:
     """Make a teacher of a dataset."""
@@ -45,6 +47,8 @@ def import_dataset(
             snapshot_every=snapshot_every,
             preprocessing=declared,
             time_limit=time_limit,
+            description=description,
+            tags=tag or (),
             progress=show,
         )
     for remark in remarks:

@@ -69,6 +69,21 @@ class Lives(gym.Wrapper):
         return self.obs, min(reward, 1.0), terminated or (reward % 2 == 0 and not truncated), truncated, info
 
 
+class Plane(gym.Env):
+    """Has the spaces of `episodes_as_arrays`."""
+
+    observation_space = gym.spaces.Box(0, 999, (2,))
+    action_space = gym.spaces.Discrete(2)
+
+
+gym.register("Plane-v0", Plane, max_episode_steps=200)
+gym.register("EndlessPlane-v0", Plane)
+
+
+def scores(registry, name="demos"):
+    return [episode.score for episode in registry.episodes(name)]
+
+
 def episodes_as_arrays(lengths, timeouts=(), finished=True):
     """D4RL's arrays. Step n of episode e observes (e, n) and pays e + 1. `timeouts` lists episodes."""
     episode = np.repeat(np.arange(len(lengths)), lengths)

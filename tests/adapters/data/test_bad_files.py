@@ -56,7 +56,7 @@ def test_inconsistent_arrays(refused, tmp_path, changes, message):
 
 def test_arrays_that_do_not_fit_the_environment(refused, tmp_path):
     np.savez(tmp_path / "demos.npz", **GOOD | {"actions": GOOD["actions"] * 3})
-    refused(tmp_path / "demos.npz", "action 3 is outside the action space", env="MountainCar-v0")
+    refused(tmp_path / "demos.npz", "in row 1, action holds 3, which is outside its space", env="Plane-v0")
     refused(tmp_path / "demos.npz", r"shape \(2,\), but the environment's is \(4,\)", env="CartPole-v1")
     refused(tmp_path / "demos.npz", r"the environment's is \(210, 160, 3\)", env="ALE/Pong-v5")
 

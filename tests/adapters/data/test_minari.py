@@ -115,7 +115,7 @@ def link_to_another_file(dataset, path):
         (lambda _, path: path.with_name("metadata.json").write_text("{"), "metadata.json: it is truncated"),
         (lambda dataset, _: edit_metadata(dataset, total_steps=5), "metadata.json says 5"),
         (lambda dataset, _: edit_metadata(dataset, total_episodes=3), "4 episodes, but metadata.json says 3"),
-        (shorten_observations, r"\(episode 2\): observations has 3 rows"),
+        (shorten_observations, r"\(episode 2\): observations has shape \(3, 4\)"),
         (link_to_another_file, r"\(episode 1\): its 'rewards' points elsewhere"),
     ],
 )

@@ -2,7 +2,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from tests.adapters.data.datasets import episodes_as_arrays, read_all
+from tests.adapters.data.datasets import episodes_as_arrays, read_all, scores
 from zpdrl.adapters.data import import_teacher
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
 
@@ -15,10 +15,6 @@ def imported(registry, tmp_path):
         return read_all(registry, name)
 
     return run
-
-
-def scores(registry):
-    return [episode.score for episode in registry.episodes("demos")]
 
 
 @pytest.mark.parametrize("without", [(), ("timeouts",)])
@@ -49,11 +45,11 @@ def test_a_time_limit_stands_in_for_timeouts(registry, imported, any_piece_size)
 
 def test_the_environment_supplies_the_time_limit(registry, imported):
     arrays = episodes_as_arrays([200, 200, 5], timeouts=[0, 1])
-    imported(arrays, ["next_observations", "timeouts"], env="MountainCar-v0")
+    imported(arrays, ["next_observations", "timeouts"], env="Plane-v0")
     assert scores(registry) == [200, 400, 15]
 
 
-@pytest.mark.parametrize("env", [None, "CliffWalking-v1"])
+@pytest.mark.parametrize("env", [None, "EndlessPlane-v0"])
 def test_an_unknown_time_limit_is_asked_for(registry, imported, env):
     arrays, without = episodes_as_arrays([2, 3]), ["next_observations", "timeouts"]
     with pytest.raises(InvalidArgumentError, match=r"demos\.npz: it has neither timeouts nor.*--time-limit 0"):
@@ -68,16 +64,19 @@ def test_the_last_episode_is_scored_if_it_ends_at_the_time_limit(registry, impor
     assert scores(registry) == [4, 4, 12]
 
 
-def test_next_observations_that_hide_a_time_limit_are_refused(imported, any_piece_size):
+def test_an_unbroken_episode_longer_than_the_default_limit_needs_its_own(registry, imported, any_piece_size):
     arrays = episodes_as_arrays([200, 5], timeouts=[0])
     arrays["next_observations"] = np.roll(arrays["observations"], -1, axis=0)
     with pytest.raises(InvalidArgumentError, match="past the time limit of 200 steps"):
-        imported(arrays, ["timeouts"], env="MountainCar-v0")
+        imported(arrays, ["timeouts"], env="Plane-v0")
+    imported(arrays, ["timeouts"], env="Plane-v0", time_limit=200)
+    assert scores(registry) == [200, 10]
 
 
-def test_a_gap_in_the_rows_cuts_the_episode(imported):
-    steps = imported({name: np.delete(array, 2, axis=0) for name, array in episodes_as_arrays([6]).items()})
-    assert steps["first"].tolist() == [True, False, True, False, False]
+def test_a_gap_in_the_rows_cuts_the_episode_and_neither_part_is_scored(registry, imported, any_piece_size):
+    steps = imported({name: np.delete(array, 2, axis=0) for name, array in episodes_as_arrays([6, 2]).items()})
+    assert np.flatnonzero(steps["first"]).tolist() == [0, 2, 5]
+    assert scores(registry) == [4]
     assert not steps["truncated"].any()
 
 
@@ -117,26 +116,26 @@ def test_by_return_makes_a_ladder_of_whole_episodes(registry, imported, any_piec
     assert ladder == [(0, 2, 3), (2, 9, 7), (9, 11, 10), (11, 15, 12)]
 
 
-@pytest.mark.parametrize(("dtype", "env"), [(np.float32, None), (np.float64, "MountainCar-v0")])
+@pytest.mark.parametrize(("dtype", "env"), [(np.float32, None), (np.float64, "Plane-v0")])
 def test_the_teacher_teaches_on_the_real_environment(registry, imported, dtype, env):
     arrays = episodes_as_arrays([5, 6])
     imported(arrays | {name: arrays[name].astype(dtype) for name in ("observations", "next_observations")}, env=env)
     assert bool(registry.environment("demos").action[0].high) == bool(env)
-    with registry.lesson("demos", gym.make("MountainCar-v0")) as lesson:
+    with registry.lesson("demos", gym.make("Plane-v0")) as lesson:
         batch = lesson.sample(16)
     assert batch.obs.dtype == np.float32
     assert (batch.next_obs - batch.obs == [0, 1]).all()
 
 
 def test_a_named_game_teaches_no_other(registry, imported):
-    imported(episodes_as_arrays([5, 6]), env="MountainCar-v0")
-    with pytest.raises(FailedPreconditionError, match="mountaincar there, cartpole here"):
+    imported(episodes_as_arrays([5, 6]), env="Plane-v0")
+    with pytest.raises(FailedPreconditionError, match="plane there, cartpole here"):
         registry.lesson("demos", gym.make("CartPole-v1"))
 
 
 def test_changed_rewards_mean_that_the_score_is_lost(registry, imported):
     imported(episodes_as_arrays([2, 3]), preprocessing={"reward": "clipped"})
-    imported(episodes_as_arrays([2, 3]), name="wrapped", env=gym.wrappers.ClipReward(gym.make("MountainCar-v0"), -1, 1))
+    imported(episodes_as_arrays([2, 3]), name="wrapped", env=gym.wrappers.ClipReward(gym.make("Plane-v0"), -1, 1))
     for name in ("demos", "wrapped"):
         assert registry.teacher(name).preprocessing == {
             "life_terminal": "false",

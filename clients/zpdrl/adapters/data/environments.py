@@ -1,8 +1,9 @@
 """Settles an imported teacher's environment, from what its files say and what the caller adds."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
+from copy import deepcopy
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
@@ -10,16 +11,21 @@ from typing import Any
 
 import gymnasium as gym
 
+from zpdrl.adapters.data.conventions import TimeLimit
+from zpdrl.adapters.data.source import Origin
+from zpdrl.client.arguments import TIME_LIMIT
 from zpdrl.client.environments import describe
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
-from zpdrl.experience.agreement import require_agreement
+from zpdrl.experience.agreement import require_agreement, space_differences, task_differences
 from zpdrl.experience.layout import Layout
-from zpdrl.v1.experience_pb2 import Environment
+from zpdrl.v1.experience_pb2 import Environment, Field
 
 _GAMES_OWN = {"reward": "raw", "life_terminal": "false"}
+_NO_BOUND = 2.0**62
 # A lesson compares these as text, so each value has one spelling. The second entry is an example.
 _PREPROCESSING = {
     "reward": (r".+", "clipped"),
+    "observation": (r".+", "scaled"),
     "life_terminal": (r"true|false", "true"),
     "frame_skip": (r"[1-9]\d*", "4"),
     "sticky_actions": (r"0|0\.\d*[1-9]", "0.25"),
@@ -30,9 +36,8 @@ _PREPROCESSING = {
 class NamedEnvironment:
     """The environment that the caller names."""
 
-    environment: Environment
-    time_limit: int | None
-    # An id stands for the bare game, so it says nothing of the wrappers that the data went through.
+    origin: Origin
+    # An id stands for the game with its defaults. It does not say which arguments or wrappers the data had.
     is_bare: bool
     is_atari: bool
 
@@ -63,28 +68,85 @@ def _describe(env: Any, is_bare: bool) -> NamedEnvironment:
     # A file has no game's score to lose, so an environment without episode statistics will do.
     environment = describe(env, {"score": "learning"}).layout.environment
     del environment.preprocessing["score"]
-    spec = getattr(env, "spec", None)
-    is_atari = "ale_py" in str(getattr(spec, "entry_point", ""))
-    return NamedEnvironment(environment, getattr(spec, "max_episode_steps", None), is_bare, is_atari)
+    prefix = "single_" if hasattr(env, "single_observation_space") else ""
+    names = {"obs": f"{prefix}observation_space", "action": f"{prefix}action_space"}
+    spaces = {role: getattr(env, name) for role, name in names.items()} if hasattr(env, names["obs"]) else {}
+    is_atari = "ale_py" in str(getattr(getattr(env, "spec", None), "entry_point", ""))
+    return NamedEnvironment(Origin(environment, spaces), is_bare, is_atari)
 
 
-def settle(found: Environment, named: NamedEnvironment | None, declared: Mapping[str, object]) -> Environment:
-    """Spaces are the named environment's. Preprocessing is as declared, else as found, else that environment's."""
-    known, game = dict(_GAMES_OWN), found
-    if named:
-        game = named.environment
-        if found.game and game.game and found.game != game.game:
-            raise FailedPreconditionError(f"The dataset is of {found.id}, not {game.id}. Name that one, or none.")
-        if not named.is_bare:
-            known |= game.preprocessing
-    observation = game.observation
-    if named and named.is_bare and named.is_atari and any(len(field.shape) > 1 for field in found.observation):
-        observation = found.observation  # Frames are seldom the emulator's own screen.
-    known |= dict(found.preprocessing) | {key: _spelt(key, value) for key, value in declared.items()}
-    known.setdefault("score", "game" if _GAMES_OWN.items() <= known.items() else "learning")
-    return Environment(
-        id=game.id, game=game.game, observation=observation, action=game.action, preprocessing=known, lanes=1
-    )
+def time_limit_of(found: Origin, named: NamedEnvironment | None, declared: int | None) -> TimeLimit:
+    if declared is not None:
+        return TimeLimit(declared, is_certain=True, has_env=True)
+    # A file that states its limit has its own flags and boundaries. Its demonstrators were not always held to it.
+    if not named or TIME_LIMIT in found.environment.arguments:
+        return TimeLimit(None, is_certain=False, has_env=False)
+    # With no limit it may still end episodes itself, as Atari does.
+    text = named.origin.environment.arguments.get(TIME_LIMIT, "")
+    return TimeLimit(int(text) if text.isdigit() else None, text.isdigit() and not named.is_bare, has_env=True)
+
+
+def settle(found: Origin, named: NamedEnvironment | None, declared: Mapping[str, object]) -> Environment:
+    """What the data and the named environment say, which must agree. `declared` overrules both."""
+    spelt = {key: _spelt(key, value) for key, value in declared.items()}
+    environment = Environment(preprocessing=_GAMES_OWN)
+    environment.MergeFrom(_merged(found, named, spelt) if named else found.environment)
+    known = environment.preprocessing
+    known.update(spelt)
+    if known.get("observation") == "NormalizeObservation":
+        raise FailedPreconditionError(
+            "NormalizeObservation scaled the dataset's observations by running statistics, so they agree with no "
+            "student's. Collect them below it. If its statistics were frozen, give the preprocessing observation=NAME."
+        )
+    if "score" not in known:
+        known["score"] = "game" if _GAMES_OWN.items() <= dict(known).items() else "learning"
+    environment.lanes = 1
+    return environment
+
+
+def _merged(found: Origin, named: NamedEnvironment, spelt: Mapping[str, str]) -> Environment:
+    own, given = deepcopy(found.environment), deepcopy(named.origin.environment)
+    if any(each.name == "game" for each in task_differences(own, given)):
+        raise FailedPreconditionError(f"The dataset is of {own.id}, not {given.id}. Name that one, or none.")
+    if named.is_bare:
+        given.ClearField("preprocessing")
+        # The same id's defaults hold for what a dataset's own list of arguments leaves out.
+        defaults = dict(given.arguments) if own.id == given.id and TIME_LIMIT in own.arguments else {}
+        for name in ("arguments", "extra_arguments", "implementation"):
+            given.ClearField(name)
+        given.arguments.update(defaults | dict(own.arguments))
+        if named.is_atari and any(len(field.shape) > 1 for field in own.observation):
+            del given.observation[:]  # Frames are seldom the emulator's own screen.
+            given.observation.extend(own.observation)
+    own.preprocessing.update(spelt)
+    given.preprocessing.update(spelt)
+    differences = task_differences(own, given)
+    if found.spaces:
+        differences += space_differences(_comparable(own, given), given)
+    if differences:
+        lines = "".join(f"\n  {name}: {there} in the dataset, {here} in that" for name, there, here in differences)
+        raise FailedPreconditionError(
+            f"The dataset was not made in the environment that you name ({given.id or 'no id'}). Name none, or in "
+            f"Python pass one with the same arguments and wrappers.{lines}"
+        )
+    given.arguments.update(own.arguments)
+    given.preprocessing.update(own.preprocessing)
+    return given
+
+
+def _comparable(own: Environment, given: Environment) -> Environment:
+    """The dataset's spaces, but for what may differ: dtypes, bounds that it lacks, and keys that are left out."""
+
+    def fields(ours: Sequence[Field], theirs: Sequence[Field]) -> list[Field]:
+        dtypes = {tuple(field.path): field.dtype for field in theirs}
+        kept = [deepcopy(field) for field in ours if tuple(field.path) in dtypes]
+        for field in kept:
+            field.dtype = dtypes[tuple(field.path)]
+            if all(abs(bound) >= _NO_BOUND for bound in (*field.low, *field.high)):
+                field.ClearField("low")
+        return kept or list(ours)
+
+    return Environment(observation=fields(own.observation, given.observation), action=fields(own.action, given.action))
 
 
 def _spelt(key: str, value: object) -> str:
@@ -98,7 +160,7 @@ def _spelt(key: str, value: object) -> str:
 
 def confirm(exported: Environment, named: NamedEnvironment | None, declared: Mapping[str, object]) -> Environment:
     """An export knows its environment, so the caller's word must agree with it."""
-    require_agreement(exported, "the export", settle(exported, named, declared))
+    require_agreement(exported, "the export", settle(Origin(exported, {}), named, declared))
     return exported
 
 

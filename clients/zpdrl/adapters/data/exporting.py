@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from zpdrl.adapters.data.dqn_replay import EXPORTED_FILES
 from zpdrl.adapters.data.formats import WRITERS
-from zpdrl.adapters.data.notes import NOTES_FILE, Export, is_export
+from zpdrl.adapters.data.formats.dqn_replay import EXPORTED_FILES
+from zpdrl.adapters.data.formats.notes import NOTES_FILE, Export, is_export
 from zpdrl.adapters.data.rows import Progress, blank_rows, columns, counted, row_dtype
 from zpdrl.adapters.data.spool import open_spool, sort_by_run
 from zpdrl.client import Recording, Registry

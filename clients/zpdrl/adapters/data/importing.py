@@ -1,21 +1,22 @@
 """Makes a teacher of a dataset."""
 
 import math
-import os
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
-from zpdrl.adapters.data.environments import confirm, name_environment, settle
-from zpdrl.adapters.data.formats import locate, open_source
-from zpdrl.adapters.data.notes import Notes
+from zpdrl.adapters.data.conventions import infer_conventions
+from zpdrl.adapters.data.endings import Conventions, settled
+from zpdrl.adapters.data.environments import confirm, name_environment, settle, time_limit_of
+from zpdrl.adapters.data.formats import Data, Dataset, open_dataset
 from zpdrl.adapters.data.refusals import reading
-from zpdrl.adapters.data.rows import Progress, Source, as_steps, columns, counted, row_dtype
+from zpdrl.adapters.data.rows import Progress, as_steps, counted, row_dtype
 from zpdrl.adapters.data.spool import interleaved, open_spool, sort_by_return, sort_by_step
+from zpdrl.adapters.data.values import Converter
 from zpdrl.client import Episode, Recording, Registry
+from zpdrl.client.arguments import TIME_LIMIT
 from zpdrl.errors import InvalidArgumentError
 from zpdrl.experience.checks import check_lanes
 from zpdrl.experience.layout import Layout
@@ -25,7 +26,7 @@ from zpdrl.teaching.windows import MAX_SNAPSHOTS, stands_alone, window_for
 
 def import_teacher(
     registry: Registry,
-    source: str | os.PathLike[str],
+    source: Data,
     name: str,
     *,
     env: Any = None,
@@ -33,42 +34,64 @@ def import_teacher(
     snapshot_every: int | None = None,
     preprocessing: Mapping[str, object] | None = None,
     time_limit: int | None = None,
+    description: str = "",
+    tags: Sequence[str] = (),
     progress: Progress = lambda *_: None,
 ) -> Recording:
-    """Imports an .npz file, a Minari dataset or a DQN Replay folder, all or nothing.
+    """Makes a teacher of a dataset, all or nothing.
+
+    `source` is the path of an .npz or HDF5 file, a Minari dataset or a DQN Replay folder. Or it is data in memory: a
+    mapping of named columns with a row for each step, or an iterable of such mappings, one for each episode.
 
     `env`, an id or a Gymnasium environment, supplies the game, spaces and time limit. `by_return` sorts episodes from
     the lowest score to the highest. There are about 24 snapshots, or an export's own, unless `snapshot_every` is given.
+    `preprocessing` says what the data went through, and `time_limit` how long an episode could be, or 0 for no limit.
     """
     if (snapshot_every is not None and snapshot_every < 1) or (time_limit or 0) < 0:
         raise InvalidArgumentError("snapshot_every must be at least 1 step, and time_limit at least 0, which is none.")
-    path, named = locate(source), None if env is None else name_environment(env)
-    if time_limit is None and named:
-        time_limit = named.time_limit  # Where it names none, it may still end episodes itself, as Atari does.
-    with open_source(path, time_limit) as (dataset, notes):
-        declared = preprocessing or {}
-        environment = (
-            confirm(notes.environment, named, declared) if notes else settle(dataset.environment, named, declared)
-        )
-        with reading(path):
+    named, declared = None if env is None else name_environment(env), preprocessing or {}
+    with open_dataset(source) as dataset:
+        found, notes = dataset.source.origin, dataset.notes
+        environment = confirm(notes.environment, named, declared) if notes else settle(found, named, declared)
+        with reading(dataset.label):
             if not environment.observation:
                 raise InvalidArgumentError("it does not list its spaces. Name its environment (--env).")
-            layout = Layout(environment)
+            spaces = [] if notes else [named.origin.spaces if named else {}, found.spaces]
+            converter = Converter(Layout(environment), spaces, is_export=bool(notes))
         environment.lanes = 1 if by_return else environment.lanes
-        settings = notes.settings if notes else {"source": path.resolve().name}
-        open_recorder = partial(registry.recorder, name, environment, settings=settings, staged=True)
+        options: dict[str, object] = {"env": environment.id if named else None, "by_return": by_return or None}
+        options |= {"snapshot_every": snapshot_every, "time_limit": time_limit, **declared}
+        settings = {"source": dataset.name, "format": dataset.source.format}
+        settings |= {key: str(value) for key, value in options.items() if value not in (None, "")}
+        open_recorder = partial(
+            registry.recorder,
+            name,
+            environment,
+            settings=notes.settings if notes else settings,
+            description=description or (notes.description if notes else ""),
+            tags=tags or (notes.tags if notes else ()),
+            staged=True,
+        )
         open_recorder().close()  # So that a taken name is refused now, and not after a long sort.
 
-        ladder = None if by_return or snapshot_every else notes
-        every = max(snapshot_every or window_for(dataset.steps), math.ceil(dataset.steps / MAX_SNAPSHOTS))
+        conventions = Conventions()
+        if not notes:
+            with reading(dataset.label):
+                conventions = infer_conventions(dataset.source, converter, time_limit_of(found, named, time_limit))
+            if time_limit or (conventions.shows_limit and TIME_LIMIT not in environment.arguments):
+                environment.arguments[TIME_LIMIT] = str(conventions.time_limit)
+
+        steps, ladder = dataset.source.steps, None if by_return or snapshot_every else notes
+        every = max(snapshot_every or window_for(steps), math.ceil(steps / MAX_SNAPSHOTS))
         windows = _WholeEpisodeWindows(every)
         with (
-            _in_order(path, dataset, notes, layout, by_return, progress) as pieces,
+            closing(_true_rows(dataset, converter, conventions)) as rows,
+            _in_order(dataset, rows, converter.layout, by_return, progress) as pieces,
             open_recorder(snapshot_every=None if ladder or by_return else every) as recorder,
         ):
-            for rows in counted(pieces, "Importing", dataset.steps, progress):
-                windows.note(recorder.append(as_steps(layout, rows)))
-            with reading(path):
+            for piece in counted(pieces, "Importing", steps, progress):
+                windows.note(recorder.append(as_steps(converter.layout, piece)))
+            with reading(dataset.label):
                 if not ladder and not windows.end:
                     raise InvalidArgumentError(
                         "no whole episode ends in it, so nothing can be scored. Give data with terminals or timeouts."
@@ -78,31 +101,32 @@ def import_teacher(
             return recorder.finish()
 
 
+def _true_rows(dataset: Dataset, converter: Converter, conventions: Conventions) -> Generator[Array]:
+    """An export's notes have the ends of its episodes. Any other dataset's are settled."""
+    with reading(dataset.label):
+        said = dataset.source.read(converter)
+        if dataset.notes:
+            pieces = dataset.notes.restore(said)
+        else:
+            pieces = settled(converter.layout, said, dataset.source.contents, conventions)
+        for rows in pieces:
+            if len(rows):
+                check_lanes(converter.layout, rows["lane"])
+                yield rows
+
+
 @contextmanager
 def _in_order(
-    path: Path, dataset: Source, notes: Notes | None, layout: Layout, by_return: bool, progress: Progress
+    dataset: Dataset, pieces: Iterator[Array], layout: Layout, by_return: bool, progress: Progress
 ) -> Iterator[Iterator[Array]]:
     """The rows to record. Any sort is over on entry, because the registry sweeps away a silent staged recording."""
-    with closing(_checked_rows(path, dataset, notes, layout)) as pieces:
-        if not by_return and layout.lanes == 1:
-            yield pieces
-            return
-        with open_spool(row_dtype(layout)) as spool:
-            sort = sort_by_return if by_return else sort_by_step
-            sort(spool, counted(pieces, "Sorting", dataset.steps, progress))
-            yield spool.pieces() if by_return else interleaved(spool, path)
-
-
-def _checked_rows(path: Path, dataset: Source, notes: Notes | None, layout: Layout) -> Generator[Array]:
-    with reading(path):
-        for rows in notes.restore(dataset.read(layout)) if notes else dataset.read(layout):
-            if len(rows):
-                check_lanes(layout, rows["lane"])
-                for column, leaf in columns(layout, "action"):
-                    # The extremes stand for all, and keep the message short.
-                    leaf.check_action(rows[column].min(axis=0))
-                    leaf.check_action(rows[column].max(axis=0))
-                yield rows
+    if not by_return and layout.lanes == 1:
+        yield pieces
+        return
+    with open_spool(row_dtype(layout)) as spool:
+        sort = sort_by_return if by_return else sort_by_step
+        sort(spool, counted(pieces, "Sorting", dataset.source.steps, progress))
+        yield spool.pieces() if by_return else interleaved(spool, dataset.label)
 
 
 class _WholeEpisodeWindows:

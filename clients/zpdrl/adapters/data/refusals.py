@@ -10,6 +10,10 @@ class BadFileError(InvalidArgumentError):
     """Names its file already."""
 
 
+class CallersError(Exception):
+    """Carries an error of the caller's own generator past `reading`, which would blame the data."""
+
+
 @contextmanager
 def reading(file: object) -> Iterator[None]:
     """Inside, an InvalidArgumentError need only give the cause and the remedy. The innermost file is named."""
@@ -19,7 +23,7 @@ def reading(file: object) -> Iterator[None]:
         raise
     except InvalidArgumentError as error:
         raise BadFileError(f"Cannot import {file}: {error}") from None
-    except ZpdrlError:
+    except (ZpdrlError, CallersError):
         raise
     except ImportError as error:
         raise BadFileError(f"Cannot import {file}: {error}") from None

@@ -6,17 +6,14 @@ life, or the part of one that was recorded. `score` is NaN except where a game e
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, pairwise
-from typing import Any, Protocol
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
-from zpdrl.errors import InvalidArgumentError
-from zpdrl.experience.checks import check_rewards
-from zpdrl.experience.layout import Layout, nest
+from zpdrl.experience.layout import Layout
 from zpdrl.experience.leaf import Array, Leaf
 from zpdrl.experience.packer import Step
-from zpdrl.v1.experience_pb2 import Environment
 
 # Called with the name of a stage, the steps done in it, and its total.
 Progress = Callable[[str, int, int], None]
@@ -25,20 +22,10 @@ HEAD = [
     *(("step", "<i8"), ("lane", "<u2"), ("reward", "<f8"), ("score", "<f8")),
     *(("first", "?"), ("terminated", "?"), ("truncated", "?")),
 ]
+# Whether a run starts after its episode did, and whether a step's true next_obs is not in the data.
+_WHILE_IMPORTING = [("midway", "?"), ("lacks_next", "?")]
 _PIECE_BYTES = 2 << 20
 _PIECE_ROWS = 4096
-
-
-class Source(Protocol):
-    """An open dataset."""
-
-    # As much as the files say.
-    environment: Environment
-    # The most steps that it can hold.
-    steps: int
-
-    def read(self, layout: Layout) -> Iterator[Array]:
-        """Its steps in the file's order, run after run, scored by their rewards."""
 
 
 def columns(layout: Layout, role: str) -> list[tuple[str, Leaf]]:
@@ -46,9 +33,10 @@ def columns(layout: Layout, role: str) -> list[tuple[str, Leaf]]:
     return [(f"{role}{i}", leaf) for i, leaf in enumerate(layout.action if role == "action" else layout.obs)]
 
 
-def row_dtype(layout: Layout) -> np.dtype[Any]:
-    leaves = [column for role in ("action", "obs", "next_obs") for column in columns(layout, role)]
-    return np.dtype([*HEAD, *((name, leaf.dtype, leaf.shape) for name, leaf in leaves)])
+def row_dtype(layout: Layout | None) -> np.dtype[Any]:
+    """Without a layout, rows hold only flags and rewards."""
+    leaves = [column for role in ("action", "obs", "next_obs") for column in columns(layout, role)] if layout else []
+    return np.dtype([*HEAD, *_WHILE_IMPORTING, *((name, leaf.dtype, leaf.shape) for name, leaf in leaves)])
 
 
 def piece_rows(dtype: np.dtype[Any]) -> int:
@@ -61,43 +49,36 @@ def blank_rows(dtype: np.dtype[Any], count: int) -> Array:
     return rows
 
 
-def fitted(leaf: Leaf, values: Array) -> Array:
-    """A file's values in the leaf's shape and dtype. Axes of length 1 may differ."""
-    if [n for n in values.shape[1:] if n != 1] != [n for n in leaf.shape if n != 1]:
-        raise InvalidArgumentError(
-            f"{leaf.label} has shape {values.shape[1:]}, but the environment's is {leaf.shape}. "
-            "Name the environment that made the data, or none."
-        )
-    return leaf.coerce(nest([leaf], [values.reshape(len(values), *leaf.shape)]), (len(values),))
+def joined(parts: Iterable[Array]) -> Iterator[Array]:
+    """The same rows, with small parts joined into pieces."""
+    waiting: list[Array] = []
+    count = 0
+    for rows in parts:
+        waiting.append(rows)
+        count += len(rows)
+        if 2 * count >= piece_rows(rows.dtype):
+            yield _as_one(waiting)
+            waiting, count = [], 0
+    if count:
+        yield _as_one(waiting)
 
 
-def as_rewards(values: Array) -> Array:
-    rewards = _one_each("rewards", values)
-    check_rewards([rewards.min().item(), rewards.max().item()])
-    return rewards
-
-
-def as_flags(name: str, values: Array) -> Array:
-    flags = _one_each(name, values)
-    if flags.dtype != bool and (odd := flags[(flags != 0) & (flags != 1)]).size:
-        raise InvalidArgumentError(f"{name} holds {odd[0]}. Save it as booleans, or as 0 and 1.")
-    return flags.astype(bool)
-
-
-def _one_each(name: str, values: Array) -> Array:
-    if values.size != len(values) or values.dtype.kind not in "biuf":
-        raise InvalidArgumentError(f"{name} has {values.dtype} {values.shape[1:]} a step. Save one number a step.")
-    return values.ravel()
+def _as_one(parts: list[Array]) -> Array:
+    if len(parts) == 1 and parts[0].flags.writeable:
+        return parts[0]
+    # As bytes, because np.concatenate compares the dtypes field by field.
+    return np.frombuffer(bytearray().join(part.view(np.uint8).data for part in parts), parts[0].dtype)
 
 
 def with_next(pieces: Iterable[Array]) -> Iterator[tuple[Array, Array]]:
-    """Each piece with the row that follows it. After the last comes a blank row that starts a run."""
+    """Each piece with the row that follows it. After the last comes a blank row that starts a run, as step -1."""
     stream = (rows for rows in pieces if len(rows))
     rows = next(stream, None)
     while rows is not None:
         following = next(stream, None)
         after = blank_rows(rows.dtype, 1) if following is None else following[:1]
-        after["first"] |= following is None
+        if following is None:
+            after["first"], after["step"] = True, -1
         yield rows, after
         rows = following
 
@@ -111,45 +92,6 @@ def split_runs(rows: Array) -> Iterator[Array]:
     """The piece, cut wherever a run starts."""
     starts = np.flatnonzero(rows["first"][1:]) + 1
     return (rows[start:stop] for start, stop in pairwise([0, *starts.tolist(), len(rows)]))
-
-
-def scored(pieces: Iterable[Array]) -> Iterator[Array]:
-    """Gives each run that ends in a terminal state or a time limit the sum of its rewards."""
-    total = 0.0
-    for rows in pieces:
-        for run in split_runs(rows):
-            total = math.fsum(chain([0.0 if run["first"][0] else total], run["reward"].tolist()))
-            if run["terminated"][-1] or run["truncated"][-1]:
-                run["score"][-1] = total
-        yield rows
-
-
-def with_inferred_next_obs(layout: Layout, pieces: Iterable[Array]) -> Iterator[Array]:
-    """Fills in next_obs from the following row, for files that lack a run's last observation.
-
-    A terminal step keeps its obs as next_obs, which no TD target reads. Any other last step of a run is dropped, and
-    hands its time limit and its score to the step before.
-    """
-    return _without_open_ends(_linked(layout, pieces))
-
-
-def _linked(layout: Layout, pieces: Iterable[Array]) -> Iterator[Array]:
-    for rows, after in with_next(pieces):
-        last = ahead(rows, after, "first")
-        for name, _ in columns(layout, "obs"):
-            following = rows[f"next_{name}"]
-            following[:-1], following[-1:] = rows[name][1:], after[name]
-            following[last] = rows[name][last]
-        rows["step"] = np.where(last & ~rows["terminated"], -1, 0)  # Steps have no numbers yet, so this can mark them.
-        yield rows
-
-
-def _without_open_ends(pieces: Iterable[Array]) -> Iterator[Array]:
-    for rows, after in with_next(pieces):
-        heirs = (ahead(rows, after, "step") < 0) & ~ahead(rows, after, "first")
-        for column in ("truncated", "score"):
-            rows[column][heirs] = ahead(rows, after, column)[heirs]
-        yield rows[rows["step"] >= 0] if rows["step"].min() < 0 else rows
 
 
 def as_steps(layout: Layout, rows: Array) -> Iterator[tuple[Step, float | None]]:

@@ -10,7 +10,7 @@ import numpy as np
 import zstandard
 
 from zpdrl.adapters.data.refusals import reading
-from zpdrl.adapters.data.rows import piece_rows, split_runs
+from zpdrl.adapters.data.rows import joined, piece_rows, split_runs
 from zpdrl.errors import InvalidArgumentError, ResourceExhaustedError
 from zpdrl.experience.leaf import Array
 
@@ -42,15 +42,7 @@ class Spool:
             yield number, np.frombuffer(self._decompress(data), self.dtype)
 
     def pieces(self) -> Iterator[Array]:
-        """All the rows, with small parts joined."""
-        joined = bytearray()
-        for _, rows in self.parts():
-            joined += rows.tobytes()
-            if len(joined) >= piece_rows(self.dtype) * self.dtype.itemsize:
-                yield np.frombuffer(joined, self.dtype)
-                joined = bytearray()
-        if joined:
-            yield np.frombuffer(joined, self.dtype)
+        return joined(rows for _, rows in self.parts())
 
 
 @contextmanager

@@ -14,14 +14,15 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from zpdrl.adapters.data.refusals import reading
+from zpdrl.adapters.data.table import Take
 from zpdrl.errors import InvalidArgumentError
 from zpdrl.experience.leaf import Array
 
-# Returns the next rows of an array.
-Take = Callable[[int], Array]
-
 _PICKLE_START = b"\x80"
-_PICKLED = "it holds pickled objects, which are never loaded, because that can run code. Save plain numeric arrays."
+PICKLED = (
+    "it holds pickled objects, which are never loaded, because that can run code. Save plain numeric arrays. Or, if "
+    "you trust the file, load it in Python and pass its arrays to import_teacher."
+)
 
 
 class StoredArray:
@@ -36,7 +37,7 @@ class StoredArray:
             self.shape, self._by_column, self.dtype = parse(stream)
             self._offset = stream.tell()
             if self.dtype.hasobject:
-                raise InvalidArgumentError(_PICKLED)
+                raise InvalidArgumentError(PICKLED)
             if min(self.shape, default=0) < 0:
                 raise ValueError(f"its shape is {self.shape}")
         self.count = self.shape[0] if self.shape else 1
@@ -88,7 +89,7 @@ class StoredArray:
 
 def refuse_pickle(stream: IO[bytes]) -> None:
     if stream.read(1) == _PICKLE_START:
-        raise InvalidArgumentError(_PICKLED)
+        raise InvalidArgumentError(PICKLED)
     stream.seek(0)
 
 

@@ -15,7 +15,7 @@ import safetensors.numpy
 from google.protobuf.json_format import MessageToDict, ParseDict
 from numpy.lib.recfunctions import repack_fields
 
-from zpdrl.adapters.data.npy import member, write_member
+from zpdrl.adapters.data.formats.npy import member, write_member
 from zpdrl.adapters.data.refusals import reading
 from zpdrl.adapters.data.rows import HEAD, Progress, counted
 from zpdrl.adapters.data.spool import Spool
@@ -57,6 +57,8 @@ def write_notes(archive: ZipFile, export: Export) -> None:
         "version": _VERSION,
         "environment": MessageToDict(export.layout.environment),
         "settings": teacher.settings,
+        "description": teacher.description,
+        "tags": teacher.tags,
         "snapshots": [[each.start, each.stop, each.score, each.has_weights] for each in teacher.snapshots],
     }
     _write_bytes(archive, _MANIFEST, json.dumps(manifest).encode())
@@ -89,6 +91,7 @@ class Notes:
                 raise InvalidArgumentError("a later zpdrl exported it. Upgrade zpdrl.")
             self.environment = ParseDict(manifest["environment"], Environment())
             self.settings = {str(key): str(value) for key, value in manifest["settings"].items()}
+            self.description, self.tags = str(manifest.get("description", "")), list(map(str, manifest.get("tags", ())))
             self._snapshots = [(int(a), int(b), float(score), bool(w)) for a, b, score, w in manifest["snapshots"]]
             self._heads = member(archive, _STEPS)
 

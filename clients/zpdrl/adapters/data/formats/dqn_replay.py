@@ -9,6 +9,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,11 +17,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zpdrl.adapters.data import rows as steps
-from zpdrl.adapters.data.notes import NOTES_FILE, Export, Notes, write_notes
-from zpdrl.adapters.data.npy import StoredArray, member, new_archive, write_array, write_member
+from zpdrl.adapters.data.endings import with_inferred_next_obs
+from zpdrl.adapters.data.formats.notes import NOTES_FILE, Export, Notes, write_notes
+from zpdrl.adapters.data.formats.npy import StoredArray, member, new_archive, write_array, write_member
 from zpdrl.adapters.data.refusals import reading
+from zpdrl.adapters.data.source import Contents, Origin
+from zpdrl.adapters.data.values import Converter, as_flags, as_rewards, naming_the_row
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
-from zpdrl.experience.layout import Layout
 from zpdrl.experience.leaf import Array
 from zpdrl.v1.experience_pb2 import Environment, Field
 
@@ -102,14 +105,17 @@ class _Checkpoint:
                 for done in range(0, count, _ROWS_A_READ):
                     frames, actions, rewards, terminals = (take(min(_ROWS_A_READ, count - done)) for take in takes)
                     with reading(self.arrays[2].label):
-                        rewards = steps.as_rewards(rewards)
+                        rewards = naming_the_row(offset + done, as_rewards, rewards)
                     with reading(self.arrays[3].label):
-                        terminals = steps.as_flags("terminal", terminals)
+                        terminals = naming_the_row(offset + done, partial(as_flags, "terminal"), terminals)
                     yield from map(_Row, frames, actions.tolist(), rewards.tolist(), terminals.tolist())
             position += count
 
 
 class DqnReplaySource:
+    format = "dqn-replay"
+    contents = Contents("dones", has_timeouts=True, has_next_obs=False, has_boundaries=True, is_standard=True)
+
     def __init__(self, folder: Path, notes: Notes | None) -> None:
         self._notes, numbers = notes, checkpoint_numbers(folder)
         # Later Dopamine ends an episode at its time limit with no terminal, and says where only in this pickle.
@@ -123,13 +129,15 @@ class DqnReplaySource:
             else:
                 self._stretches.append([checkpoint])
         self.steps = sum(checkpoint.stop - checkpoint.start for checkpoint in checkpoints)
-        self.environment = Environment(
+        environment = Environment(
             observation=[Field(dtype="uint8", shape=(_DEPTH, *checkpoints[0].arrays[0].shape[1:]))],
             action=[Field(dtype="int64")],
             preprocessing={"reward": "clipped"},
         )
+        self.origin = Origin(environment, {})
 
-    def read(self, layout: Layout) -> Iterator[Array]:
+    def read(self, converter: Converter, flags_only: bool = False) -> Iterator[Array]:
+        layout = converter.layout
         if len(layout.obs) + len(layout.action) > 2 or layout.obs[0].path or layout.action[0].path:
             raise InvalidArgumentError("it has no Dict spaces. Name the environment that made the data, or none.")
         played = (
@@ -137,8 +145,8 @@ class DqnReplaySource:
             for stretch in self._stretches
             for step in self._steps(row for checkpoint in stretch for row in checkpoint.rows())
         )
-        pieces = steps.with_inferred_next_obs(layout, _as_pieces(layout, played, check_clipping=not self._notes))
-        return _with_true_ends(self._notes, pieces) if self._notes else pieces
+        pieces = _as_pieces(converter, played, check_clipping=not self._notes)
+        return _with_true_ends(self._notes, with_inferred_next_obs(layout, pieces)) if self._notes else pieces
 
     def _steps(self, rows: Iterable[_Row]) -> Iterator[_Step]:
         """The real steps in an unbroken stretch of rows. Its first three only fill the stack."""
@@ -168,18 +176,19 @@ class DqnReplaySource:
         yield from held[:1]
 
 
-def _as_pieces(layout: Layout, played: Iterator[_Step], check_clipping: bool) -> Iterator[Array]:
-    dtype, total = steps.row_dtype(layout), 0.0
+def _as_pieces(converter: Converter, played: Iterator[_Step], check_clipping: bool) -> Iterator[Array]:
+    layout, seen = converter.layout, 0
+    dtype = steps.row_dtype(layout)
+    as_obs = converter.recipe("obs", layout.obs[0], [()]).make
+    as_action = converter.recipe("action", layout.action[0], [()]).make
     while some := list(islice(played, steps.piece_rows(dtype))):
         rows = steps.blank_rows(dtype, len(some))
         stacks = np.array([step.stack for step in some])
         is_last = layout.obs[0].shape == (*stacks.shape[2:], _DEPTH)
-        rows["obs0"] = steps.fitted(layout.obs[0], np.moveaxis(stacks, 1, -1) if is_last else stacks)
-        rows["action0"] = steps.fitted(layout.action[0], np.array([step.row.action for step in some]))
-        for i, step in enumerate(some):
-            total = step.row.reward + (0.0 if step.first else total)
-            if step.whole and (step.row.terminal or step.truncated):
-                rows["score"][i] = total
+        rows["obs0"] = naming_the_row(seen, as_obs, np.moveaxis(stacks, 1, -1) if is_last else stacks)
+        rows["action0"] = naming_the_row(seen, as_action, np.array([step.row.action for step in some]))
+        rows["midway"], rows["lacks_next"] = [not step.whole for step in some], True
+        seen += len(rows)
         rows["reward"], rows["terminated"] = [s.row.reward for s in some], [s.row.terminal for s in some]
         rows["first"], rows["truncated"] = [s.first for s in some], [s.truncated for s in some]
         is_clipped = check_clipping and layout.environment.preprocessing["reward"] == "clipped"

@@ -1,0 +1,280 @@
+"""Works out what a dataset's flags mean, from all that is known about it.
+
+Logging loops differ in a few common ways. Each leaves its marks in the flags, rewards and observations, so a survey of
+the rows can tell them apart. Where two readings fit, the data is refused.
+
+A *break* is a row whose next_obs is not the next row's obs. A *dummy row* is the step that a next-step autoreset spends
+on resetting: it pays nothing, has no flag, and leads from one episode's last observation to the next one's first.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from zpdrl.adapters.data.endings import Conventions, step_numbers
+from zpdrl.adapters.data.source import Contents, Source
+from zpdrl.adapters.data.survey import Survey, survey
+from zpdrl.adapters.data.values import Converter
+from zpdrl.errors import InvalidArgumentError
+from zpdrl.experience.leaf import Array
+
+_BOTH = ("terminated", "truncated")
+_GIVE_LIMIT = "Name the environment (--env), or give the limit (--time-limit N, or 0 for none)."
+_SAY_WHERE = "Add next_observations, or an array `episode` with each row's episode."
+# Rewards this unlikely in real steps are those of dummy rows.
+_NO_CHANCE = 1e-3
+
+
+class TimeLimit(NamedTuple):
+    """What the caller knows of the limit."""
+
+    # None if unknown, and 0 for none.
+    steps: int | None
+    # An id gives only a default, which the data may show to have been changed.
+    is_certain: bool
+    # Whether an environment was named, whatever its limit.
+    has_env: bool
+
+
+def infer_conventions(source: Source, converter: Converter, given: TimeLimit) -> Conventions:
+    contents = source.contents
+    has_lives = converter.layout.environment.preprocessing.get("life_terminal") == "true"
+    if contents.is_standard:
+        return Conventions(
+            given.steps or 0, ending_flags=_BOTH if has_lives else (), flags_every_end=contents.flag == "dones"
+        )
+    marks = survey(source, converter)
+    if not len(marks.edge):
+        return Conventions()
+    late = _late_by_breaks(marks)
+    marks = marks.moved_up(late)
+    if (marks.broken & ~marks.flagged & ~marks.edge).any():  # Then further on, flags alone would miss some ends.
+        marks = marks.compared_part()
+        _require_order(marks)
+    has_dummies = not late and _has_dummy_rows(marks, contents, given.steps)
+    if not (has_dummies or marks.broken.any() or contents.has_boundaries):
+        late = _late_by_limit(marks, given.steps)
+        marks = marks.moved_up(late)
+
+    ending: tuple[str, ...] = _BOTH
+    if contents.has_boundaries and not (has_dummies or has_lives):
+        ending = ()
+    elif not (has_dummies or has_lives) and _has_goal_flags(marks, given.steps):
+        ending = ("truncated",)
+    ends = np.logical_or.reduce([marks.edge, marks.broken, *(getattr(marks, flag) for flag in ending)])
+    marks = replace(marks, terminated=marks.terminated & np.append(ends[:-1], True))
+    found = Conventions(ending_flags=ending, late_flags=late, has_dummy_rows=has_dummies)
+    return _with_limit(found, marks, _Episodes.of(marks, ends, has_dummies), contents, given)
+
+
+class _Episodes(NamedTuple):
+    """One entry for each stretch of rows between ends, the last included."""
+
+    lengths: Array
+    terminated: Array
+    truncated: Array
+    # Whether a time limit may have ended it, because it has a timeout or ends with no flag.
+    timed: Array
+
+    @classmethod
+    def of(cls, marks: Survey, ends: Array, has_dummies: bool) -> "_Episodes":
+        last = np.append(np.flatnonzero(ends[:-1]), len(ends) - 1)
+        lengths = step_numbers(ends, ends & marks.flagged & has_dummies)[last]
+        last, lengths = last[lengths > 0], lengths[lengths > 0]
+        terminated, truncated = marks.terminated[last], marks.truncated[last]
+        return cls(lengths, terminated, truncated, truncated | (~terminated & (last < len(ends) - 1)))
+
+
+def _most(booleans: Array) -> bool:
+    return 2 * int(booleans.sum()) > len(booleans)
+
+
+def _late_by_breaks(marks: Survey) -> tuple[str, ...]:
+    """The flags that follow the breaks or boundaries, and are not on them."""
+    ends = marks.edge if marks.edge.any() else marks.broken[: marks.compared]
+
+    def is_late(flags: Array) -> bool:
+        on_time, late = ends[flags[: len(ends)]], ends[:-1][flags[1 : len(ends)]]
+        return _most(late) and late.sum() > on_time.sum()
+
+    return tuple(flag for flag in _BOTH if is_late(getattr(marks, flag)))
+
+
+def _require_order(marks: Survey) -> None:
+    breaks = marks.broken[~marks.flagged & ~marks.edge]
+    if _most(breaks):
+        raise InvalidArgumentError(
+            f"in {breaks.sum():,} of {len(breaks):,} rows that end no episode, next_observations is not the next row's "
+            "observation, so episodes and their returns are unknown. Save whole episodes one after another, not "
+            "shuffled or interleaved."
+        )
+    early = np.flatnonzero(marks.flagged[:-1] & ~marks.broken[:-1] & (marks.broken & ~marks.flagged)[1:])
+    if 2 * len(early) > marks.flagged.sum():
+        raise InvalidArgumentError(
+            f"in row {early[0]:,} and others, a flag comes one row before the episode ends by next_observations. Move "
+            "the flags down a row, or delete the rows after them if those are no real steps."
+        )
+
+
+def _ends_on_limit(marks: Survey, limit: int | None, has_dummies: bool = False) -> int:
+    """How many flags fall on the time limit, or 0 if most timeouts don't. An unknown limit needs three to show it."""
+    episodes = _Episodes.of(marks, marks.flagged, has_dummies)
+    timeouts = episodes.lengths[episodes.truncated] % (limit or episodes.lengths.max(initial=1)) == 0
+    if len(timeouts) and not _most(timeouts):
+        return 0
+    if not limit:
+        return int(timeouts.sum()) if timeouts.sum() >= 3 else 0
+    return int(timeouts.sum() + (episodes.lengths[episodes.terminated & ~episodes.truncated] == limit).sum())
+
+
+def _late_by_limit(marks: Survey, limit: int | None) -> tuple[str, ...]:
+    """The flags that fall on the time limit once they are moved up a row."""
+    readings = [("truncated",), *([_BOTH] if marks.terminated.any() else [])]
+    fits = [_ends_on_limit(marks.moved_up(flags), limit) for flags in readings]
+    if max(fits) <= _ends_on_limit(marks, limit):
+        return ()
+    if fits.count(max(fits)) > 1:
+        raise InvalidArgumentError(
+            f"its timeouts seem one row late, and nothing shows whether its terminals are too. {_SAY_WHERE}"
+        )
+    return readings[fits.index(max(fits))]
+
+
+def _has_dummy_rows(marks: Survey, contents: Contents, limit: int | None) -> bool:
+    flagged = marks.flagged
+    period = limit + 1 if limit and not contents.has_timeouts and not contents.has_boundaries else 0
+    numbers = step_numbers(flagged, flagged, period)
+    dummy = (numbers == 0) | (numbers == period)
+    rows = np.flatnonzero(dummy)
+    # Not every one, because a real step follows where two logs were joined.
+    if (
+        not len(rows)
+        or (marks.unpaid & ~flagged)[rows].mean() < 0.9
+        or _most(marks.broken[rows[rows <= marks.compared] - 1])
+    ):
+        return False
+    # Some tasks pay nothing in their first steps, so those are the ones to compare with.
+    chance = max(marks.unpaid[~dummy].mean(), marks.unpaid[numbers == 1].mean()) ** len(rows)
+    if chance < _NO_CHANCE and not marks.unpaid[0]:
+        return True
+    # Where every episode starts alike, a dummy row is one before that start.
+    compared = rows[rows < marks.compared]
+    if len(compared) and marks.restarts[compared - 1].all():
+        return False
+    if len(compared) > 1 and marks.restarts[compared].all():
+        return True
+    with_dummies, without = _ends_on_limit(marks, limit, True), _ends_on_limit(marks, limit)
+    late = max(_ends_on_limit(marks.moved_up(flags), limit) for flags in (("truncated",), _BOTH))
+    fewer, more = sorted([with_dummies, max(without, late)])
+    # A terminal state may fall on the limit by chance.
+    if more > fewer and (marks.truncated.any() or contents.flag == "dones" or (more > 2 and not fewer)):
+        return with_dummies == more
+    is_unbroken = contents.has_next_obs and not marks.broken.any()
+    if is_unbroken and chance < _NO_CHANCE:
+        return True
+    if is_unbroken or chance < _NO_CHANCE or with_dummies > without:
+        raise InvalidArgumentError(
+            f"row {rows[0]:,} and the others that follow an episode pay nothing, and may be the dummy steps of a "
+            "next-step autoreset. If they are, delete them. If they are real, give each episode's true last "
+            "observation in next_observations."
+        )
+    return False
+
+
+def _has_goal_flags(marks: Survey, limit: int | None) -> bool:
+    """Whether episodes go on after their terminal flag."""
+    inner = marks.terminated & ~marks.truncated
+    inner[-1] = False
+    rows = np.flatnonzero(inner)
+    compared = rows[rows < marks.compared]
+    lengths = _Episodes.of(marks, marks.flagged, False).lengths
+    # Some games are often over in one step, but then the others are short too.
+    stays_on = (
+        bool(len(rows))
+        and _most(marks.terminated[rows + 1])
+        and lengths[lengths > 1].sum() >= 5 * max(1, (lengths > 1).sum())
+    )
+    if marks.broken.any() and (stays_on or not len(compared) or marks.broken[compared].any()):
+        unbroken = ~marks.broken[compared]
+        return marks.are_varied or (unbroken.sum() > 2 and _most(unbroken))
+    if not len(rows) or (len(compared) and marks.restarts[compared].all()):
+        return False
+    # Time limits that keep their beat, whatever terminals come between them.
+    beats = np.flatnonzero(marks.truncated | marks.broken)
+    periods = np.diff(beats, prepend=-1)
+    spanning = periods[np.unique(np.searchsorted(beats, rows[rows < beats.max(initial=0)]))]
+    is_periodic = _most(spanning == periods.max(initial=0)) and (periods == periods.max()).sum() > 1
+    if (limit and _most(spanning == limit)) or (is_periodic and (stays_on or marks.broken.any())):
+        return True
+    if stays_on or (is_periodic and not limit):
+        raise InvalidArgumentError(
+            f"in row {rows[0]:,} and others, the terminal flag may mark a goal while the episode goes on, and nothing "
+            f"shows where episodes end. {_SAY_WHERE}"
+        )
+    return False
+
+
+def _with_limit(
+    found: Conventions, marks: Survey, episodes: _Episodes, contents: Contents, given: TimeLimit
+) -> Conventions:
+    """Adds the time limit, and how the data marks it."""
+    flagged = np.flatnonzero(marks.flagged[: marks.compared])
+    flagged = flagged if found.ending_flags == _BOTH else flagged[(marks.edge | marks.truncated)[flagged]]
+    has_resets = contents.has_next_obs and not found.has_dummy_rows and _most(~marks.broken[flagged])
+    shows_ends = contents.has_boundaries or (contents.has_next_obs and not has_resets and not found.has_dummy_rows)
+    limit = given.steps if given.is_certain else _limit_of(episodes, contents, given, shows_ends)
+    if limit is None and not (shows_ends or contents.has_timeouts or contents.flag == "dones"):
+        raise InvalidArgumentError(
+            "it has neither timeouts nor next_observations that show them, so episodes that ended at a time limit "
+            "would be joined to the next. Give their limit (--time-limit N), or --time-limit 0 if every episode ends "
+            "in a terminal."
+        )
+    limit = limit or 0
+    lengths, period = episodes.lengths, max(limit + found.has_dummy_rows, 1)
+    on_limit = (lengths + found.has_dummy_rows) % period == 0 if limit else np.zeros(len(lengths), bool)
+    is_shown = bool((lengths[episodes.timed | episodes.terminated] == limit).any())
+
+    should_be_on_limit = (episodes.timed | (episodes.terminated & (contents.flag == "dones"))) & (lengths > limit)
+    if given.is_certain and contents.has_next_obs and not found.has_dummy_rows and not marks.broken.any():
+        shows_ends = contents.has_boundaries
+        has_resets |= bool(limit) and not shows_ends and lengths.max() > limit
+    has_no_timeouts = not contents.has_timeouts and contents.flag != "dones"
+    fills = not shows_ends and on_limit[should_be_on_limit].all() and (given.is_certain or is_shown or has_no_timeouts)
+    filled = ((lengths - 1 + found.has_dummy_rows) // period).sum() if limit and fills else 0
+
+    timeouts = episodes.terminated[episodes.timed | on_limit]
+    is_pure = contents.flag == "terminated" or (episodes.truncated & ~episodes.terminated).any()
+    unflagged = filled + (~timeouts).sum()
+    return replace(
+        found,
+        time_limit=limit,
+        shows_limit=is_shown or bool(filled),
+        flags_every_end=not is_pure and (not unflagged or timeouts.sum() > unflagged),
+        has_resets_in_next_obs=has_resets,
+        fills_in_timeouts=bool(fills),
+        unflagged_are_timeouts=has_no_timeouts and bool(contents.flag) and not (lengths[episodes.timed] == limit).any(),
+    )
+
+
+def _limit_of(episodes: _Episodes, contents: Contents, given: TimeLimit, shows_ends: bool) -> int | None:
+    """The limit that the data shows, or else the id's."""
+    longest, timed = int(episodes.lengths.max()), episodes.lengths[episodes.timed]
+    is_multiple = given.steps and longest % given.steps == 0
+    if (timed == longest).sum() > 1 and _most(timed == longest) and (shows_ends or not is_multiple):
+        return longest
+    if len(timed) > 2 and not (shows_ends or given.steps):
+        usual = int(np.bincount(timed).argmax())
+        if (timed % usual == 0).mean() > 0.9 and longest > usual > 1:
+            raise InvalidArgumentError(
+                f"its timeouts fall every {usual:,} steps, but an episode has {longest:,}, so some may be missing. "
+                f"{_GIVE_LIMIT}"
+            )
+    may_be_timeouts = not len(timed) and not contents.has_timeouts and contents.flag != "terminated"
+    piled, below = ((episodes.lengths[episodes.terminated] == length).sum() for length in (longest, longest - 1))
+    if may_be_timeouts and piled > max(below, 1) and longest > (given.steps or (longest if given.has_env else 1)):
+        raise InvalidArgumentError(
+            f"{piled:,} episodes end after {longest:,} steps and none is longer, but no flag tells a time limit from a "
+            f"terminal state. {_GIVE_LIMIT}"
+        )
+    return given.steps

@@ -1,0 +1,86 @@
+"""The marks that episode ends leave in a dataset's first rows."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from zpdrl.adapters.data.endings import find_breaks, is_same
+from zpdrl.adapters.data.rows import columns, joined, row_dtype, with_next
+from zpdrl.adapters.data.source import Source
+from zpdrl.adapters.data.values import Converter
+from zpdrl.experience.leaf import Array
+
+_MOST_ROWS = 1 << 20
+# Observations are large, so they are compared over a few MB, or further to take in a few ends.
+_FEWEST_BYTES, _MOST_BYTES, _FEWEST_ENDS = 4 << 20, 256 << 20, 3
+_IMAGE_BYTES = 1024
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Arrays with a boolean for each row."""
+
+    terminated: Array
+    truncated: Array
+    # Whether the reward is 0.
+    unpaid: Array
+    # Whether the data's own boundaries make it an episode's last row. Never set in the last row of all.
+    edge: Array
+    # The observations were compared in this many rows. After those, the next two are never set.
+    compared: int
+    # Whether next_obs is not the next row's obs.
+    broken: Array
+    # Whether the next row's obs is the first row's.
+    restarts: Array
+    # Whether observations are too varied to repeat by chance.
+    are_varied: bool
+
+    @property
+    def flagged(self) -> Array:
+        flagged: Array = self.terminated | self.truncated
+        return flagged
+
+    def moved_up(self, flags: tuple[str, ...]) -> Self:
+        return replace(self, **{flag: np.append(getattr(self, flag)[1:], False) for flag in flags})  # type: ignore[arg-type]
+
+    def compared_part(self) -> Self:
+        arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        return replace(self, **{name: array[: self.compared] for name, array in arrays.items()})  # type: ignore[arg-type]
+
+
+def survey(source: Source, converter: Converter) -> Survey:
+    marks, count = [np.zeros((4, 0), bool)], 0
+    for rows in joined(source.read(converter, flags_only=True)):
+        marks.append(np.array([rows["terminated"], rows["truncated"], rows["reward"] == 0, rows["first"]]))
+        if (count := count + len(rows)) >= _MOST_ROWS:
+            break
+    terminated, truncated, unpaid, first = np.concatenate(marks, axis=1)
+    edge = np.append(first[1:], False)[:count]
+    if not source.contents.flag:
+        terminated = edge & ~truncated
+        terminated[-1:] |= source.contents.is_complete and count == source.steps
+
+    marked = terminated | truncated | edge
+    ends = np.flatnonzero(marked[:-1] & ~marked[1:])[:_FEWEST_ENDS]
+    size = row_dtype(converter.layout).itemsize
+    wanted = np.clip(ends[-1] + 3 if len(ends) == _FEWEST_ENDS else count, _FEWEST_BYTES // size, _MOST_BYTES // size)
+    return Survey(terminated, truncated, unpaid, edge, *_compare(source, converter, count, min(int(wanted), count)))
+
+
+def _compare(source: Source, converter: Converter, count: int, wanted: int) -> tuple[int, Array, Array, bool]:
+    layout, (broken, restarts), seen = converter.layout, np.zeros((2, count), bool), 0
+    are_varied = any(leaf.size >= _IMAGE_BYTES for leaf in layout.obs)
+    for rows, after in with_next(joined(source.read(converter))):
+        if not seen:
+            first_row = rows[:1].copy()
+            floats = (rows[name] for name, leaf in columns(layout, "obs") if leaf.dtype.kind == "f")
+            are_varied = are_varied or any((values != values.round()).any() for values in floats)
+        rows = rows[: count - seen]
+        if source.contents.has_next_obs:
+            broken[seen : seen + len(rows)] = find_breaks(layout, rows, after)
+        restarts[seen : seen + len(rows)] = is_same(layout, rows, "", first_row)
+        if (seen := seen + len(rows)) >= wanted:
+            break
+    broken[-1:] = False
+    return max(seen - 1, 0), broken, np.append(restarts[1:], False)[:count], are_varied
