@@ -1,9 +1,11 @@
 import json
+import re
 import subprocess
 import sys
 from datetime import date
 
 import gymnasium as gym
+import numpy as np
 import pytest
 
 from tests.counting import Counting, record_ladder
@@ -19,7 +21,7 @@ def run(registry, address):
 def test_select_and_teachers(run):
     choice = json.loads(run("select", "[bold]pong", "--reward", "-12", "--strategy", "ahead:2", "--json").stdout)
     assert (choice["matched"], choice["snapshots"][0]["score"], choice["weights"]) == (1, 8, [1])
-    assert run("teachers", "list").stdout.splitlines()[1].split()[:6] == ["[bold]pong", "-", "yes", "80", "4", "8"]
+    assert run("teachers", "list").stdout.splitlines()[1].split()[:6] == ["[bold]pong", "-", "finished", "80", "4", "8"]
     assert run("teachers", "show", "[bold]pong").stdout.splitlines()[-1].split()[:4] == ["3", "8", "60", "80"]
     assert run("teachers", "delete", "[bold]pong").returncode == 0
     assert "No teachers yet" in run("teachers", "list").stdout
@@ -42,11 +44,40 @@ def test_a_team_describes_tags_renames_and_finds_its_teachers(run, registry):
 def test_lessons_show_lists_selections_and_sync_decisions(run, registry):
     with registry.lesson("[bold]pong", Counting(), strategy="ahead:1", sync="adaptive:2", min_episodes=1) as lesson:
         lesson.report([0, 0, 1, 1], [-2.0])
-    rows = [line.split()[:2] for line in run("lessons", "show", lesson.id[:8]).stdout.splitlines()[-4:]]
+    rows = [line.split()[:2] for line in run("lessons", "show", lesson.id[:8], "--all").stdout.splitlines()[-4:]]
     assert rows == [["0", "selection"], ["2", "sync"], ["4", "hold"], ["4", "selection"]]
     assert json.loads(run("lessons", "show", lesson.id, "--json").stdout)["events"][-1]["indices"] == [3]
     assert run("lessons", "delete", lesson.id[:8]).returncode == 0
     assert registry.lessons() == []
+
+
+def test_lessons_show_counts_fixed_syncs_and_lists_the_selections(run, registry):
+    with registry.lesson("[bold]pong", Counting(), strategy="ahead:1", sync="fixed:1", min_episodes=1) as lesson:
+        lesson.report([0] * 30_000, [-2.0])
+    summary, selections, rest = run("lessons", "show", lesson.id).stdout.split("\n\n")[-3:]
+    assert (summary, rest) == ("Decisions: selections=2 syncs=30000 holds=0", "--all lists the other 30,000 too.\n")
+    assert [line.split()[:2] for line in selections.splitlines()[1:]] == [["0", "selection"], ["30,000", "selection"]]
+
+
+def test_a_live_run_is_shown_and_only_force_ends_it(run, registry):
+    recorder = registry.recorder("live", Counting())
+    assert re.search(r"running .* \d+ s ago", run("teachers", "list", "live").stdout)
+    assert "--force" in run("teachers", "delete", recorder.id).stderr
+    assert run("teachers", "delete", "live", "--force").returncode == 0
+
+
+def test_lessons_list_shows_sizes_and_prune_says_what_it_keeps(run, registry):
+    env = Counting([5], shape=(4,))
+    registry.lesson(None, env, name="over").finish()
+    with registry.lesson(None, env, name="saved", replay="hosted") as lesson:
+        for noise in np.random.default_rng(0).random(20_000):
+            lesson.observe(np.zeros(4, np.uint8), 0, noise, np.zeros(4, np.uint8), False, False)
+        lesson.state_dict()
+    size = f"{registry.lesson_summary('saved').stored_bytes / 1e6:.1f}"
+    assert run("lessons", "list").stdout.splitlines()[-1].split()[-4] == size != "0.0"
+    deleted, kept = run("lessons", "prune").stdout.splitlines()[-2:]
+    assert (deleted, kept.startswith(f"Kept 1 lesson ({size} MB)")) == ("Deleted 1 lesson (0.0 MB).", True)
+    assert run("lessons", "prune", "--resumable").stdout.endswith(f"Deleted 1 lesson ({size} MB).\n")
 
 
 def test_backup_restore_and_verify(run, tmp_path):

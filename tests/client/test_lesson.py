@@ -15,6 +15,7 @@ from zpdrl.errors import (
     ResourceExhaustedError,
 )
 from zpdrl.experience.packer import Step
+from zpdrl.registry import progress
 
 both_replays = pytest.mark.parametrize("replay", ["local", "hosted"])
 
@@ -316,3 +317,17 @@ def test_a_teacher_of_unknown_bounds_whose_actions_do_not_fit_is_refused(registr
         recorder.append([(Step(0, [bytes(1024)], np.int64(3).tobytes(), 0.0, [bytes(1024)], True, False), 0.0)])
     with pytest.raises(FailedPreconditionError, match="outside this environment's"):
         registry.lesson("imported", Counting()).sample(1)
+
+
+def test_a_capacity_that_holds_no_whole_row_is_refused_but_a_stored_one_resumes(registry, monkeypatch):
+    env = gym.vector.SyncVectorEnv([lambda: Counting([50])] * 4)
+    with pytest.raises(InvalidArgumentError, match="4 = 12"):
+        registry.lesson(None, env, n_step=3, capacity=11)
+    smallest = registry.lesson(None, env, n_step=3, capacity=12)
+    Player(env).play(smallest, 10)
+    assert set(smallest.sample(100).key) == {28, 29, 30, 31}
+
+    with monkeypatch.context() as unchecked:
+        unchecked.setattr(progress, "with_defaults", lambda given, _, fill=progress.with_defaults: fill(given, 1))
+        state = registry.lesson(None, env, n_step=3, capacity=11).state_dict()
+    assert registry.lesson(None, env, capacity=11, resume=state).steps == 0

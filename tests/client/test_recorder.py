@@ -3,8 +3,9 @@ import pytest
 from gymnasium.vector import SyncVectorEnv
 
 from tests.counting import Counting, Player, record_ladder
-from zpdrl.client import record
+from zpdrl.client import record, weights
 from zpdrl.errors import AbortedError, AlreadyExistsError, FailedPreconditionError, InvalidArgumentError, NotFoundError
+from zpdrl.registry.store import MAX_VALUE_BYTES
 
 
 def windows(registry, name):
@@ -73,11 +74,30 @@ def test_a_crash_never_finishes_a_recording_but_keeps_its_steps(registry):
     assert windows(registry, "run") == [(0, 10), (10, 17)]
 
 
-def test_a_recording_with_no_score_stays_unfinished(registry):
-    env = Counting([50])
-    with pytest.raises(FailedPreconditionError, match="No episode"), registry.recorder("run", env) as recorder:
-        Player(env).play(recorder, 10)
-    assert registry.teacher("run").steps == 10
+@pytest.mark.parametrize("options", [{}, {"snapshot_every": 3, "weights": lambda: {"w": 1}}])
+def test_a_recording_in_which_no_episode_ended_is_scored_by_its_rewards_so_far(registry, options):
+    env = SyncVectorEnv([lambda: Counting([50])] * 2)
+    with registry.recorder("run", env, **options) as recorder:
+        Player(env).play(recorder, 4)  # each lane earns 1 + 2 + 3 + 4
+        Player(env).play(recorder, 3)  # and after a reset, 1 + 2 + 3
+        if not options:
+            with pytest.raises(FailedPreconditionError, match="No episode"):
+                recorder.snapshot(0, 4)
+    (snapshot,) = registry.snapshots("run")
+    assert (snapshot.stop, snapshot.score, snapshot.episodes, snapshot.has_weights) == (14, 8, 0, bool(options))
+    assert registry.lesson("run", env).sample(4).is_teacher.all()
+
+
+def test_a_lost_life_does_not_divide_the_score_of_an_unfinished_game(registry):
+    env = Counting([2], truncates=lambda _: False)
+    with registry.recorder("run", env, preprocessing={"life_terminal": "true"}) as recorder:
+        Player(env).play(recorder, 5)
+    assert registry.snapshots("run")[0].score == 3 + 3 + 1
+
+
+def test_a_recording_with_no_steps_is_no_teacher(registry):
+    with pytest.raises(FailedPreconditionError, match="has no steps"):
+        registry.recorder("run", Counting()).finish()
 
 
 @pytest.mark.parametrize("crash", [False, True])
@@ -147,3 +167,24 @@ def test_weights_that_cannot_be_saved_are_refused_at_the_first_step(registry):
     recorder = registry.recorder("run", Counting(), snapshot_every=10**6, weights=lambda: [1, 2])
     with pytest.raises(InvalidArgumentError, match="weights cannot be saved"):
         Player(Counting()).play(recorder, 1)
+
+
+def test_weights_that_are_too_large_are_refused_at_the_first_step_and_leave_the_name_free(registry):
+    options = {"snapshot_every": 10**6, "weights": lambda: {"w": np.zeros(MAX_VALUE_BYTES, np.uint8)}}
+    with pytest.raises(InvalidArgumentError, match="at most 256"), registry.recorder("run", Counting(), **options) as r:
+        Player(Counting()).play(r, 1)
+    assert (r.steps, registry.teachers(), weights.MAX_BYTES) == (0, [], MAX_VALUE_BYTES)
+
+
+@pytest.mark.parametrize("failing", [lambda: {"w": np.zeros(1000)}, lambda: 1 / 0], ids=["grown", "raising"])
+def test_weights_that_fail_later_cost_only_their_snapshots_weights(registry, monkeypatch, failing):
+    monkeypatch.setattr(weights, "MAX_BYTES", 1000)
+    env, steps = Counting([5]), lambda: recorder.steps
+    options = {"snapshot_every": 10, "weights": lambda: {"w": 1} if steps() in (0, 10, 30) else failing()}
+    recorder = registry.recorder("run", env, **options)
+    with pytest.warns(match="Snapshot 1 of 'run' has no weights"):
+        Player(env).play(recorder, 25)
+    recorder = registry.recorder("run", env, resume=recorder.state_dict(), **options)
+    Player(env).play(recorder, 10)
+    with pytest.warns(match="Snapshot 3 of 'run' has no weights"):
+        assert [snapshot.has_weights for snapshot in recorder.finish().snapshots] == [True, False, True, False]

@@ -13,7 +13,9 @@ import pytest
 from tests.counting import Counting, Player, Spy, assert_rows_exact, assert_same, record_ladder, stacked
 from tests.serving import Served
 from zpdrl.client import connect
+from zpdrl.client.channels import silence_for
 from zpdrl.errors import UnavailableError
+from zpdrl.registry import catalogue
 
 pytestmark = pytest.mark.filterwarnings("ignore:The registry is away")
 KILLS = int(os.environ.get("ZPDRL_TEST_KILLS", "5"))
@@ -135,3 +137,35 @@ def test_a_writer_that_ignores_failures_stops_taking_steps(tmp_path):
             with pytest.raises(UnavailableError):
                 lesson.report(0)
     assert lesson.steps == 16
+
+
+@pytest.mark.timeout(55)  # Under every deadline of a call, so only the pings can end these.
+@pytest.mark.parametrize("kind", ["one reply", "stream", "whole store", "upload", "begun", "batches"])
+def test_patience_bounds_the_wait_for_a_frozen_registry(tmp_path, kind):
+    env = Counting([5], shape=(4,))
+    with Served(tmp_path / "store") as served, connect(served.address, patience=2) as registry:
+        recorder, lesson = registry.recorder("run", env), registry.lesson(None, env, replay="hosted")
+        Player(env).play(lesson, 250)
+        lesson.state_dict()
+        calls = {
+            "one reply": lambda: registry.teacher("run"),
+            "stream": registry.teachers,
+            "whole store": registry.verify,
+            "upload": lambda: recorder._put_weights(0, bytes(8 << 20)),
+            "begun": lambda: Player(env).play(recorder, 3000),
+            "batches": lambda: lesson.sample(4),
+        }
+        served.process.send_signal(signal.SIGSTOP)
+        with pytest.raises(UnavailableError, match="has not answered for 2 seconds"):
+            calls[kind]()
+        served.kill()
+
+
+def test_patience_does_not_cut_short_a_call_that_the_registry_is_working_on(address, monkeypatch):
+    def slow(txn):
+        time.sleep(silence_for(0) + 2)
+        return {}
+
+    monkeypatch.setattr(catalogue, "named_recordings", slow)
+    with connect(address, patience=0) as registry:
+        assert registry.teachers() == []

@@ -1,14 +1,15 @@
 """Finds a registry, and how to reach it."""
 
 import os
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 
 from zpdrl.access import read_pem, read_token
 from zpdrl.client.embedded import Attachment
 from zpdrl.client.registry import Registry
 from zpdrl.client.rpc import Reach, Rpc
-from zpdrl.errors import InvalidArgumentError
+from zpdrl.errors import InvalidArgumentError, UnavailableError
 from zpdrl.folder import Folder, is_address, registry_target
 
 _DEFAULT_PATIENCE = 120.0
@@ -33,8 +34,16 @@ def connect(
         authority = tls_ca or os.environ.get("ZPDRL_TLS_CA")
         pem = read_pem(authority, "CERTIFICATE") if authority else None
         return Registry(Rpc(target, target, replace(reach, token=read_token(token), authority_pem=pem)))
-    attachment = Attachment(Folder(target))
-    return Registry(Rpc(attachment.address, str(target), replace(reach, revive=attachment.ensure_running)), attachment)
+    folder = Folder(target)
+    attachment = Attachment(folder)
+    reach = replace(reach, revive=attachment.ensure_running, attach=partial(_attach_again, folder))
+    return Registry(Rpc(attachment.address, str(target), reach), attachment)
+
+
+def _attach_again(folder: Folder) -> "closing[Attachment]":
+    if not (folder.path / "data.mdb").exists():
+        raise UnavailableError(f"The store in {folder.path} is gone. Restore a backup.")
+    return closing(Attachment(folder))
 
 
 def usual_patience() -> float:

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -13,17 +11,19 @@ from zpdrl.client import state
 from zpdrl.client.environments import Description
 from zpdrl.client.feeds import Feed, HostedFeed
 from zpdrl.client.interrupts import uninterrupted
+from zpdrl.client.lesson_options import LearnerOptions
 from zpdrl.client.local_feed import LocalFeed
 from zpdrl.client.memory import TeacherCache, decoded_bytes
 from zpdrl.client.observer import Info, Observer
 from zpdrl.client.outbox import MOST_REQUESTS
 from zpdrl.client.prefetch import Prefetcher
-from zpdrl.client.reporter import Reporter, StrategyFunction
+from zpdrl.client.reporter import Reporter
 from zpdrl.client.rpc import Rpc
+from zpdrl.client.runs import Run
 from zpdrl.client.views import Episode, Event, Selection
 from zpdrl.errors import AbortedError, FailedPreconditionError, InvalidArgumentError, ZpdrlError
 from zpdrl.experience.batch import Batch
-from zpdrl.experience.checks import MAX_STEPS_A_CALL, check_rewards
+from zpdrl.experience.checks import check_rewards
 from zpdrl.experience.leaf import as_array
 from zpdrl.v1 import resources_pb2
 from zpdrl.v1 import teaching_pb2 as pb
@@ -35,31 +35,11 @@ _STALE_FRACTION = 16
 _FIRST_TEACHER_BATCH = 1 << 62
 
 
-@dataclass(frozen=True)
-class LearnerOptions:
-    """The settings of a lesson that concern the learner's side alone."""
-
-    strategy: StrategyFunction | None
-    report_every: int
-    priority_exponent: float
-    memory_limit: int | None
-    decoded_limit: int | None
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.report_every, int) or not 0 < self.report_every <= MAX_STEPS_A_CALL:
-            raise InvalidArgumentError(f"report_every is {self.report_every}. Use 1 to {MAX_STEPS_A_CALL:,} steps.")
-        if not isinstance(self.priority_exponent, Real) or not 0 <= float(self.priority_exponent) <= 1:
-            raise InvalidArgumentError(f"priority_exponent is {self.priority_exponent}. Use a value from 0 to 1.")
-        for name, limit in (("memory_limit", self.memory_limit), ("decoded_limit", self.decoded_limit)):
-            if limit is not None and not (isinstance(limit, Real) and float(limit) >= 0):
-                raise InvalidArgumentError(f"{name} is {limit!r}. Give a number of bytes.")
-
-
 def history(rpc: Rpc, request: pb.ListEventsRequest) -> list[Event]:
     return [Event.of(event) for reply in rpc.collect(pb.ListEventsResponse, request) for event in reply.events]
 
 
-class Lesson:
+class Lesson(Run):
     """Made by `Registry.lesson`. For use from one thread."""
 
     def __init__(
@@ -77,7 +57,7 @@ class Lesson:
         teacher = None
         if lesson.teacher_id:
             teacher = rpc.call(GetRecordingResponse, GetRecordingRequest(recording=lesson.teacher_id)).recording
-        self._has_teacher = teacher is not None
+        self._has_teacher, self._hosted = teacher is not None, bool(lesson.replay_id)
         # An imported teacher may not know its action space, and then only its rows can show that they do not fit.
         fields = zip(layout.action, teacher.environment.action if teacher else (), strict=False)
         self._unbounded_actions = [leaf for leaf, field in fields if not (field.low and field.high)]
@@ -96,13 +76,15 @@ class Lesson:
         self._lane_steps = [0] * layout.lanes
         self._has_row: bool = saved.header.get("has_row", False)
         self._fresh_at: int = saved.header.get("fresh_at", 0)
-        self._closed = False
+        # Whether a state of it exists, from which a run may want to resume.
+        self._has_state, self._finished = bool(saved.header), False
         self._fenced: AbortedError | None = None
         # The episodes that the last `observe` ended, even if it raised.
         self.ended: list[Episode] = []
         for name, prefetcher in self._prefetchers.items():
             if name in saved.header:
                 prefetcher.restore(saved.header[name], saved.parts[name])
+        self._begin(self._reporter.epoch)
 
     @property
     def steps(self) -> int:
@@ -207,15 +189,17 @@ class Lesson:
         reporter = self._reporter
         if self._fenced:
             raise self._fenced
-        if not (self._closed and self._rpc.closed):
+        if self._finished:
+            raise FailedPreconditionError("The lesson is finished, and cannot be resumed. Take states before finish().")
+        if not self._rpc.closed:
             with suppress(*state.POSTPONED):
                 self._feed.flush()
-            with suppress(*state.POSTPONED):
+        with suppress(*state.POSTPONED), self._rpc.reopened() as rpc:
+            if not self._rpc.closed:
                 reporter.send()
-                # This keeps a hosted replay, and stops a fenced learner before it overwrites a checkpoint.
-                self._rpc.call(
-                    pb.CheckpointLessonResponse, pb.CheckpointLessonRequest(lesson=self.id, epoch=reporter.epoch)
-                )
+            # This keeps a hosted replay, and stops a fenced learner before it overwrites a checkpoint.
+            rpc.call(pb.CheckpointLessonResponse, pb.CheckpointLessonRequest(lesson=self.id, epoch=reporter.epoch))
+        self._has_state = True
         checkpoint = pb.Checkpoint(
             lesson_id=self.id, epoch=reporter.epoch, progress=reporter.progress, replay_steps=self._feed.hosted_steps
         )
@@ -231,25 +215,49 @@ class Lesson:
             header[name], parts[name] = prefetcher.save()
         return state.dump("lesson", header, parts)
 
-    @uninterrupted
     def pause(self) -> None:
-        """Sends the last steps. The lesson stops counting as open until its next report."""
+        """Sends the last steps. The lesson stops counting as open until its next report, though its run is alive."""
         self._check_open()
+        self._send_last_steps(finish=False)
+
+    @uninterrupted
+    def _send_last_steps(self, finish: bool) -> None:
         self._drop_prefetched()
         self._feed.flush()
         self._reporter.seal()
         self._reporter.send()
-        self._rpc.call(pb.CloseLessonResponse, pb.CloseLessonRequest(lesson=self.id, epoch=self._reporter.epoch))
+        self._mark_closed(finish)
+
+    def _mark_closed(self, finish: bool) -> None:
+        with self._rpc.reopened() as rpc:
+            rpc.call(pb.CloseLessonResponse, pb.CloseLessonRequest(lesson=self.id, epoch=self._epoch, finish=finish))
 
     def close(self) -> None:
         """Sends the last steps. The lesson stays in the registry, and can be resumed."""
         if not self._closed:
             try:
-                self.pause()
+                # With no hosted replay to lose, that is undone if a state is taken after all.
+                self._send_last_steps(finish=not self._has_state and not self._hosted)
             except AbortedError as error:
                 self._fenced = error  # For `state_dict`, which can't ask once the connection is closed too.
                 raise
-            self._closed = True
+            self._end()
+
+    def finish(self) -> None:
+        """Says that the run is over: closes the lesson, and frees its hosted replay for good."""
+        self.close()
+        if not self._finished:
+            self._mark_closed(finish=True)
+            self._finished = True
+
+    def _has_work_left(self) -> bool:
+        return not self._closed or (self._hosted and not self._has_state and not self._finished)
+
+    def _abandon(self) -> None:
+        """No state can be taken any more, so without one nothing can resume the hosted replay."""
+        self.close()
+        if self._has_work_left():
+            self.finish()
 
     def __enter__(self) -> Self:
         return self
@@ -261,7 +269,7 @@ class Lesson:
             if not kind:  # Otherwise the first error is the one to show.
                 raise
         finally:
-            self._closed = True
+            self._end()
 
     @uninterrupted
     def _take(self, prefetcher: Prefetcher, batch_size: int, beta: float) -> Batch:

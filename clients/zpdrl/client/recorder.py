@@ -1,29 +1,29 @@
 """Records any agent as a teacher."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Self
-
-import numpy as np
-import safetensors.numpy
 
 from zpdrl.client import state
 from zpdrl.client.environments import Description
 from zpdrl.client.interrupts import uninterrupted
 from zpdrl.client.observer import Info, Observer
 from zpdrl.client.rpc import Rpc, build
+from zpdrl.client.runs import Run
 from zpdrl.client.views import Episode, Recording, Snapshot
+from zpdrl.client.weights import Weights, encode
 from zpdrl.client.writer import Writer
-from zpdrl.errors import FailedPreconditionError, InvalidArgumentError, ZpdrlError
+from zpdrl.errors import FailedPreconditionError, ZpdrlError
 from zpdrl.experience.packer import Step
 from zpdrl.v1 import registry_pb2 as pb
 from zpdrl.v1 import resources_pb2
 
-Weights = Mapping[str, Any]
 _PART_BYTES = 1 << 20
 
 
-class Recorder:
+class Recorder(Run):
     """Made by `Registry.recorder`. A clean exit from its `with` block finishes the recording; an error does not."""
 
     def __init__(
@@ -45,10 +45,12 @@ class Recorder:
         self._unweighted: list[int] = saved.header.get("unweighted", [])
         # Whether a window may have closed. It stays so through an outage, until a flush has the reply.
         self._flush_due = bool(self._writer.outbox.requests)
-        self._staged, self._closed = recording.staged, False
-        self._tried_weights = False
+        self._staged = self._discard_on_close = recording.staged
+        # A resumed run has steps to lose, so its weights are not refused.
+        self._tried_weights = not weights or self.steps > 0
         # Whether a clean end of the connection's `with` block finishes it, as for a wrapper that was not closed.
         self.ends_with_connection = False
+        self._begin(self._writer.epoch)
 
     @property
     def steps(self) -> int:
@@ -70,9 +72,8 @@ class Recorder:
 
     def _make_room(self) -> None:
         self._check_open()
-        if not self._tried_weights:  # Now, and not hours later at the first snapshot.
-            self._encode(None)
-            self._tried_weights = True
+        if not self._tried_weights:
+            self._try_weights()
         if self._writer.outbox.full:
             self.flush()
 
@@ -101,7 +102,7 @@ class Recorder:
         self._writer.flush(self._note)
         self._flush_due = False
         while self._unweighted:
-            self._put_weights(self._unweighted[0], self._encode(None))
+            self._save_weights(self._unweighted[0])
             del self._unweighted[0]
 
     def _note(self, snapshot: resources_pb2.Snapshot) -> None:
@@ -115,13 +116,12 @@ class Recorder:
         request = build(
             pb.CutSnapshotRequest, recording=self.id, epoch=self._writer.epoch, start=start, stop=stop, score=score
         )
-        encoded = self._encode(weights)
+        encoded = encode(weights)
         self.flush()
         snapshot = self._rpc.call(pb.CutSnapshotResponse, request).snapshot
         self._window_start = snapshot.stop
         self._put_weights(snapshot.index, encoded)
-        snapshot.weights_bytes = len(encoded)
-        return Snapshot.of(snapshot)
+        return replace(Snapshot.of(snapshot), has_weights=bool(encoded) or self._save_weights(snapshot.index))
 
     @uninterrupted
     def state_dict(self) -> state.State:
@@ -140,18 +140,22 @@ class Recorder:
         cut_by_hand = not self._every and self._window_start
         if self._weights and self._window_start < self.steps and not cut_by_hand and not self._closed:
             last = self._rpc.call(pb.CutSnapshotResponse, build(pb.CutSnapshotRequest, **writer, remainder=True))
-            self._put_weights(last.snapshot.index, self._encode(None))
-        finished = self._rpc.call(pb.FinishRecordingResponse, build(pb.FinishRecordingRequest, **writer))
-        self._staged, self._closed = False, True
+            self._save_weights(last.snapshot.index)
+        request = build(pb.FinishRecordingRequest, **writer, if_running=resources_pb2.IF_RUNNING_FORCE)
+        finished = self._rpc.call(pb.FinishRecordingResponse, request)
+        self._end()
         return Recording.of(finished.recording)
 
     def close(self) -> None:
         """Saves the steps, and leaves the recording unfinished. A staged one is deleted instead."""
-        if self._staged:
+        if self._closed:
+            return
+        if self._discard_on_close:
+            self._end()  # First, so that the registry refuses only if another writer has resumed it.
             self._rpc.call(pb.DeleteRecordingResponse, pb.DeleteRecordingRequest(recording=self.id))
-        elif not self._closed:
+        else:
             self.flush()
-        self._staged, self._closed = False, True
+            self._end()
 
     def __enter__(self) -> Self:
         return self
@@ -163,24 +167,30 @@ class Recorder:
         finally:
             with suppress(ZpdrlError):  # The first error is the one to show.
                 self.close()
-            self._closed = True
+            self._end()
 
     def _check_open(self) -> None:
         if self._closed:
             raise FailedPreconditionError(f"The recorder of {self.name!r} is closed. Open another.")
 
-    def _encode(self, weights: Weights | None) -> bytes:
-        """The given weights, or else the agent's present ones, as a safetensors file."""
-        found = self._weights() if weights is None and self._weights else weights
-        if found is None:
-            return b""
+    def _try_weights(self) -> None:
+        """Before the first step, and not hours later at the first snapshot."""
+        assert self._weights
+        self._discard_on_close = True  # So that a refused recording does not keep its name from the corrected run.
+        encode(self._weights())
+        self._discard_on_close, self._tried_weights = self._staged, True
+
+    def _save_weights(self, index: int) -> bool:
+        """Gives a snapshot the agent's present weights. If they fail, that must not cost the run."""
         try:
-            tensors = {name: t.detach().cpu().numpy() if hasattr(t, "detach") else t for name, t in found.items()}
-            return safetensors.numpy.save({name: np.asarray(t, order="C") for name, t in tensors.items()})
-        except (AttributeError, TypeError, safetensors.SafetensorError) as error:
-            raise InvalidArgumentError(
-                f"The weights cannot be saved ({error}). Pass arrays or tensors by name, as a state_dict has them."
-            ) from None
+            data = encode(self._weights()) if self._weights else b""
+        except Exception as error:
+            message = f"Snapshot {index} of {self.name!r} has no weights. {type(error).__name__}: {error}"
+            with suppress(Warning):  # Where warnings are errors.
+                warnings.warn(message, stacklevel=2)
+            return False
+        self._put_weights(index, data)
+        return bool(data)
 
     def _put_weights(self, index: int, data: bytes) -> None:
         def parts() -> Iterator[pb.PutWeightsRequest]:

@@ -1,24 +1,22 @@
 """A connection to a registry."""
 
 import uuid
-import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, Self
-from weakref import WeakSet
 
-from zpdrl.client import resuming, state
+from zpdrl.client import resuming, runs, state
 from zpdrl.client.catalogue import Catalogue, Words, one_or_more
 from zpdrl.client.embedded import Attachment
 from zpdrl.client.environments import Description, as_declared, describe
-from zpdrl.client.lesson import LearnerOptions, Lesson
-from zpdrl.client.recorder import Recorder, Weights
+from zpdrl.client.lesson import Lesson
+from zpdrl.client.lesson_options import LearnerOptions
+from zpdrl.client.recorder import Recorder
 from zpdrl.client.reporter import StrategyFunction
 from zpdrl.client.rpc import Rpc, build
+from zpdrl.client.weights import Weights
 from zpdrl.errors import (
     InvalidArgumentError,
-    ResourceExhaustedError,
-    UnavailableError,
     ZpdrlError,
 )
 from zpdrl.experience.layout import Layout
@@ -35,7 +33,6 @@ class Registry(Catalogue):
     def __init__(self, rpc: Rpc, attachment: Attachment | None = None) -> None:
         super().__init__(rpc)
         self._attachment = attachment
-        self._writers: WeakSet[Recorder | Lesson] = WeakSet()
 
     def recorder(
         self,
@@ -66,6 +63,7 @@ class Registry(Catalogue):
         environment = described.layout.environment
         saved = state.nothing() if resume is None else state.load("recorder", resume)
         if resume is None:
+            runs.end_dropped()
             request = build(
                 pb.CreateRecordingRequest,
                 name=name,
@@ -80,9 +78,7 @@ class Registry(Catalogue):
             recording = self._rpc.call(pb.CreateRecordingResponse, request).recording
         else:
             recording = resuming.resume_recording(self._rpc, saved, name, environment, guard)
-        recorder = Recorder(self._rpc, name, recording, described, weights, saved)
-        self._writers.add(recorder)
-        return recorder
+        return Recorder(self._rpc, name, recording, described, weights, saved)
 
     def lesson(
         self,
@@ -127,6 +123,7 @@ class Registry(Catalogue):
         environment = description.layout.environment
 
         if resume is None:
+            runs.end_dropped()
             request = build(
                 teaching_pb2.OpenLessonRequest,
                 teacher=taught_by and taught_by.id,
@@ -141,29 +138,17 @@ class Registry(Catalogue):
             opened = resuming.resume_lesson(self._rpc, saved, chosen, environment, guard)
         try:
             arguments = {"teacher": teacher} | resuming.arguments_of(opened.settings)
-            lesson = Lesson(self._rpc, opened, description, options, arguments, saved)
+            return Lesson(self._rpc, opened, description, options, arguments, saved)
         except Exception:
             if resume is None:
                 with suppress(ZpdrlError):
-                    self.delete_lesson(opened.id)
+                    self.delete_lesson(opened.id, force=True)
             raise
-        self._writers.add(lesson)
-        return lesson
 
     def close(self) -> None:
         """Closes the recorders and lessons that are still open, so that their last steps are kept, and disconnects."""
-        self._rpc.stop_retrying()
         try:
-            for writer in list(self._writers):
-                self._writers.discard(writer)
-                try:
-                    writer.close()
-                except (UnavailableError, ResourceExhaustedError):
-                    warnings.warn(
-                        f"The registry is away or full, and lacks the last steps of {writer.id}.", stacklevel=2
-                    )
-                except ZpdrlError:  # It has been resumed, finished or deleted since.
-                    pass
+            runs.end_connection(self._rpc)
         finally:
             self._rpc.close()
             if self._attachment:
@@ -174,7 +159,7 @@ class Registry(Catalogue):
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         try:
-            for writer in list(self._writers):
+            for writer in runs.runs_of(self._rpc):
                 if isinstance(writer, Recorder) and writer.ends_with_connection:
                     writer.__exit__(kind)
         finally:

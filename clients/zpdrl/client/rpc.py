@@ -3,8 +3,11 @@
 import os
 import random
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import grpc
@@ -12,6 +15,7 @@ from google.protobuf.message import Message
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from zpdrl.access import header_for
+from zpdrl.client.channels import open_channel, silence_for
 from zpdrl.client.interrupts import let_through, uninterrupted
 from zpdrl.errors import (
     BY_STATUS,
@@ -21,7 +25,6 @@ from zpdrl.errors import (
     ZpdrlError,
     did_you_mean,
 )
-from zpdrl.folder import MAX_MESSAGE_BYTES
 from zpdrl.v1 import registry_pb2, teaching_pb2
 
 M = TypeVar("M", bound=Message)
@@ -33,20 +36,9 @@ _STREAM_SECONDS = 600.0
 _WHOLE_STORE_SECONDS = 86_400.0
 # Apart from the global generator, which the learner may have seeded.
 _JITTER = random.Random()
-_OPTIONS = [
-    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
-    # Otherwise http_proxy applies even to loopback.
-    ("grpc.enable_http_proxy", 0),
-    ("grpc.use_local_subchannel_pool", 1),
-    # Notices a registry whose machine has vanished in the middle of a call.
-    ("grpc.keepalive_time_ms", 20_000),
-    ("grpc.http2.max_pings_without_data", 0),
-    ("grpc.dns_min_time_between_resolutions_ms", 1000),
-    ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 1000),
-]
+_retries = ContextVar("retries", default=True)
 # Every call has a reply type of its own, which therefore names it.
-_PATHS = {
+PATHS = {
     method.output_type.name: f"/{service.full_name}/{method.name}"
     for module in (registry_pb2, teaching_pb2)
     for service in module.DESCRIPTOR.services_by_name.values()
@@ -67,6 +59,16 @@ def build(kind: type[M], **fields: Any) -> M:
     return message
 
 
+@contextmanager
+def without_retries() -> Iterator[None]:
+    """For calls on the way out, which must not wait for a registry that is away."""
+    token = _retries.set(False)
+    try:
+        yield
+    finally:
+        _retries.reset(token)
+
+
 @dataclass(frozen=True)
 class Reach:
     """How to get through to a registry, and how long to keep trying."""
@@ -76,19 +78,19 @@ class Reach:
     token: str | None = field(default=None, repr=False)
     authority_pem: bytes | None = None
     revive: Callable[[], None] | None = None
+    # Keeps a folder's registry running for a later connection.
+    attach: Callable[[], AbstractContextManager[object]] = nullcontext
 
 
 class Rpc:
     def __init__(self, address: str, label: str, reach: Reach) -> None:
-        self.label, self._reach = label, reach
-        self._metadata = (("authorization", header_for(reach.token)),) if reach.token else ()
-        if reach.authority_pem:
-            self._channel = grpc.secure_channel(address, grpc.ssl_channel_credentials(reach.authority_pem), _OPTIONS)
-        else:
-            self._channel = grpc.insecure_channel(address, _OPTIONS)
+        self.address, self.label, self._reach = address, label, reach
+        self.metadata = (("authorization", header_for(reach.token)),) if reach.token else ()
+        self._channel = self.open_channel(reach.patience)
         self._process: int | None = os.getpid()
         self._methods: dict[type, Any] = {}
         self._away_since: float | None = None
+        self._last_part = 0.0
         try:
             health_pb2_grpc.HealthStub(self._channel).Check(
                 health_pb2.HealthCheckRequest(service="zpdrl.v1.Teaching"),
@@ -107,33 +109,50 @@ class Rpc:
                 f"If it uses TLS, {tls}."
             ) from None
 
+    def open_channel(self, patience: float, extra: Sequence[tuple[str, int]] = ()) -> grpc.Channel:
+        return open_channel(self.address, self._reach.authority_pem, patience, extra)
+
+    @contextmanager
+    def reopened(self) -> Iterator["Rpc"]:
+        """This connection, or if it is closed, a short one to the same registry that waits for nothing."""
+        if not self.closed:
+            yield self
+            return
+        reach = replace(self._reach, patience=0.0, first_patience=0.0)
+        with reach.attach(), closing(Rpc(self.address, self.label, reach)) as rpc:
+            yield rpc
+
     def call(self, reply: type[M], request: Message) -> M:
         method: Callable[..., M] = self._method(reply, self._channel.unary_unary)
-        return self.retrying(lambda: method(request, timeout=_CALL_SECONDS, metadata=self._metadata))
+        return self.retrying(lambda: method(request, timeout=_CALL_SECONDS, metadata=self.metadata))
 
     def begin(self, reply: type[M], request: Message) -> Callable[[], M]:
         """Starts a call that is safe to repeat. The result waits for its reply, and calls again if it failed."""
-        future = self._method(reply, self._channel.unary_unary).future(
-            request, timeout=_CALL_SECONDS, metadata=self._metadata
-        )
+        method = self._method(reply, self._channel.unary_unary)
+        future = method.future(request, timeout=_CALL_SECONDS, metadata=self.metadata)
 
         def finish() -> M:
             self._method(reply, self._channel.unary_unary)  # A forked child would wait for ever.
-            return self.call(reply, request) if future.exception() else self.retrying(future.result)
+            again = partial(method, request, timeout=_CALL_SECONDS, metadata=self.metadata)
+            # One that failed a while ago says nothing of the registry now. The collector may have cancelled it, too.
+            failed = future.cancelled() or (future.done() and future.exception())
+            attempts = iter([] if failed else [future.result])
+            result: M = self.retrying(lambda: next(attempts, again)())
+            return result
 
         return finish
 
     def upload(self, reply: type[M], parts: Callable[[], Iterator[Message]]) -> M:
         method: Callable[..., M] = self._method(reply, self._channel.stream_unary)
-        return self.retrying(lambda: method(parts(), timeout=_STREAM_SECONDS, metadata=self._metadata))
+        return self.retrying(lambda: method(parts(), timeout=_STREAM_SECONDS, metadata=self.metadata))
 
     def stream(self, reply: type[M], request: Message, whole_store: bool = False) -> Generator[M, None, None]:
         """Not retried. Closing the generator cancels the call."""
         timeout = _WHOLE_STORE_SECONDS if whole_store else _STREAM_SECONDS
-        call = self._method(reply, self._channel.unary_stream)(request, timeout=timeout, metadata=self._metadata)
+        call = self._method(reply, self._channel.unary_stream)(request, timeout=timeout, metadata=self.metadata)
         try:
             for part in call:
-                self._away_since = None
+                self._away_since, self._last_part = None, time.monotonic()
                 let_through()
                 yield part
         except grpc.RpcError as error:
@@ -152,6 +171,7 @@ class Rpc:
         """
         pause = 0.05
         while True:
+            started = time.monotonic()
             try:
                 result = attempt()
             except (grpc.RpcError, UnavailableError) as error:
@@ -159,8 +179,10 @@ class Rpc:
                 if not isinstance(failure, UnavailableError):
                     self._away_since = None
                     raise failure from None
-                self._away_since = self._away_since or time.monotonic()
-                if time.monotonic() - self._away_since >= self._reach.patience:
+                now, patience = time.monotonic(), self._reach.patience
+                # The silence that it took to notice a frozen registry counts too.
+                self._away_since = self._away_since or max(started, self._last_part, now - silence_for(patience))
+                if now - self._away_since >= patience or not _retries.get():
                     raise failure from None
             else:
                 self._away_since = self._away_since if local else None
@@ -171,9 +193,6 @@ class Rpc:
             # At random, so that many learners do not all return at once.
             time.sleep(pause * (0.5 + _JITTER.random()))
             pause = min(2 * pause, 1.0)
-
-    def stop_retrying(self) -> None:
-        self._reach = replace(self._reach, patience=0.0)
 
     @property
     def closed(self) -> bool:
@@ -189,7 +208,7 @@ class Rpc:
             cause = "belongs to the parent process" if self._process else "is closed"
             raise FailedPreconditionError(f"This connection to {self.label} {cause}. Call connect() again here.")
         if reply not in self._methods:
-            path = _PATHS[reply.__name__]
+            path = PATHS[reply.__name__]
             self._methods[reply] = factory(path, lambda request: request.SerializeToString(), reply.FromString)
         return self._methods[reply]
 

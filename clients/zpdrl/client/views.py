@@ -60,6 +60,9 @@ class Recording:
     arguments: dict[str, str]
     description: str
     tags: list[str]
+    # Whether the run that writes it is alive, and when that last wrote.
+    running: bool
+    last_heard: float
 
     @property
     def lost_score(self) -> bool:
@@ -82,6 +85,8 @@ class Recording:
             dict(sorted(message.environment.arguments.items())),
             message.description,
             list(message.tags),
+            message.running,
+            message.update_time,
         )
 
 
@@ -102,6 +107,14 @@ class LessonSummary:
     settings: dict[str, Any]
     create_time: float
     teacher_id: str | None
+    # Whether its run is alive, also if it has paused, and when that last reported.
+    running: bool
+    last_heard: float
+    finished: bool
+    # Whether a run may yet want to resume it.
+    resumable: bool
+    # The size of its hosted replay.
+    stored_bytes: int
 
     @classmethod
     def of(cls, message: pb.Lesson) -> "LessonSummary":
@@ -117,9 +130,14 @@ class LessonSummary:
             message.score if message.HasField("score") else None,
             message.share,
             Selection.of(message.progress.selection) if message.progress.HasField("selection") else None,
-            settings | {"replay": "hosted" if message.replay_id else "local"},
+            settings | {"replay": "hosted" if message.settings.replay == pb.REPLAY_HOSTED else "local"},
             message.create_time,
             message.teacher_id or None,
+            message.running,
+            message.update_time,
+            message.finished,
+            message.resumable,
+            message.stored_bytes,
         )
 
 

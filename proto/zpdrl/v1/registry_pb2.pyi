@@ -11,7 +11,7 @@ registry has a token, every call carries the metadata `authorization: Bearer TOK
   INVALID_ARGUMENT     the request is wrong in itself: a shape, a NaN, a misspelt strategy
   NOT_FOUND            no such recording, snapshot or lesson
   ALREADY_EXISTS       the name is taken
-  FAILED_PRECONDITION  wrong state: an unfinished teacher, a finished recording, mismatched environments
+  FAILED_PRECONDITION  wrong state: an unfinished teacher, a finished recording, a live run, mismatched environments
   ABORTED              a stale epoch or a wrong offset
   RESOURCE_EXHAUSTED   a request is too large, the disk is nearly full, or too many streams or lessons are open
   UNAUTHENTICATED      the token is missing or wrong
@@ -69,7 +69,8 @@ class CreateRecordingRequest(google.protobuf.message.Message):
     """Optional: 32 random hexadecimal digits, which become the id and make a retry harmless."""
     staged: builtins.bool
     """All or nothing, as for an import: the recording goes by its id alone, unlisted, and takes its name when it is
-    finished. If it is silent for ten minutes, it is deleted when the next recording is created.
+    finished. Once it is not running and has been silent for ten minutes, it is deleted when another recording is
+    created or finished.
     """
     description: builtins.str
     """Up to 4,096 characters."""
@@ -348,17 +349,21 @@ class FinishRecordingRequest(google.protobuf.message.Message):
 
     RECORDING_FIELD_NUMBER: builtins.int
     EPOCH_FIELD_NUMBER: builtins.int
+    IF_RUNNING_FIELD_NUMBER: builtins.int
     recording: builtins.str
     """The recording. Finishing a teacher again changes nothing."""
     epoch: builtins.int
     """The writer's epoch."""
+    if_running: zpdrl.v1.resources_pb2.IfRunning.ValueType
+    """What to do if its writer is alive."""
     def __init__(
         self,
         *,
         recording: builtins.str = ...,
         epoch: builtins.int = ...,
+        if_running: zpdrl.v1.resources_pb2.IfRunning.ValueType = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["epoch", b"epoch", "recording", b"recording"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["epoch", b"epoch", "if_running", b"if_running", "recording", b"recording"]) -> None: ...
 
 global___FinishRecordingRequest = FinishRecordingRequest
 
@@ -443,6 +448,74 @@ class ResumeRecordingResponse(google.protobuf.message.Message):
 global___ResumeRecordingResponse = ResumeRecordingResponse
 
 @typing.final
+class AttendRequest(google.protobuf.message.Message):
+    """The request of Attend."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ID_FIELD_NUMBER: builtins.int
+    EPOCH_FIELD_NUMBER: builtins.int
+    id: builtins.str
+    """The whole id of a recording or a lesson."""
+    epoch: builtins.int
+    """The writer's epoch."""
+    def __init__(
+        self,
+        *,
+        id: builtins.str = ...,
+        epoch: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["epoch", b"epoch", "id", b"id"]) -> None: ...
+
+global___AttendRequest = AttendRequest
+
+@typing.final
+class AttendResponse(google.protobuf.message.Message):
+    """The reply of Attend, which says that the call counts from now on."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___AttendResponse = AttendResponse
+
+@typing.final
+class LeaveRequest(google.protobuf.message.Message):
+    """The request of Leave."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ID_FIELD_NUMBER: builtins.int
+    EPOCH_FIELD_NUMBER: builtins.int
+    id: builtins.str
+    """As in AttendRequest."""
+    epoch: builtins.int
+    """The writer's epoch."""
+    def __init__(
+        self,
+        *,
+        id: builtins.str = ...,
+        epoch: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["epoch", b"epoch", "id", b"id"]) -> None: ...
+
+global___LeaveRequest = LeaveRequest
+
+@typing.final
+class LeaveResponse(google.protobuf.message.Message):
+    """The reply of Leave."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___LeaveResponse = LeaveResponse
+
+@typing.final
 class UpdateRecordingRequest(google.protobuf.message.Message):
     """The request of UpdateRecording. What it leaves unset stays as it is."""
 
@@ -453,12 +526,15 @@ class UpdateRecordingRequest(google.protobuf.message.Message):
     DESCRIPTION_FIELD_NUMBER: builtins.int
     ADD_TAGS_FIELD_NUMBER: builtins.int
     REMOVE_TAGS_FIELD_NUMBER: builtins.int
+    IF_RUNNING_FIELD_NUMBER: builtins.int
     recording: builtins.str
     """The recording. Given by its id, sending the same request again is harmless."""
     name: builtins.str
     """A free name. The old one becomes free."""
     description: builtins.str
     """The new description."""
+    if_running: zpdrl.v1.resources_pb2.IfRunning.ValueType
+    """What to do about a new name if its writer is alive."""
     @property
     def add_tags(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Tags to add."""
@@ -475,9 +551,10 @@ class UpdateRecordingRequest(google.protobuf.message.Message):
         description: builtins.str | None = ...,
         add_tags: collections.abc.Iterable[builtins.str] | None = ...,
         remove_tags: collections.abc.Iterable[builtins.str] | None = ...,
+        if_running: zpdrl.v1.resources_pb2.IfRunning.ValueType = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_description", b"_description", "_name", b"_name", "description", b"description", "name", b"name"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_description", b"_description", "_name", b"_name", "add_tags", b"add_tags", "description", b"description", "name", b"name", "recording", b"recording", "remove_tags", b"remove_tags"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_description", b"_description", "_name", b"_name", "add_tags", b"add_tags", "description", b"description", "if_running", b"if_running", "name", b"name", "recording", b"recording", "remove_tags", b"remove_tags"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_description", b"_description"]) -> typing.Literal["description"] | None: ...
     @typing.overload
@@ -670,14 +747,18 @@ class DeleteRecordingRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     RECORDING_FIELD_NUMBER: builtins.int
+    IF_RUNNING_FIELD_NUMBER: builtins.int
     recording: builtins.str
     """The recording."""
+    if_running: zpdrl.v1.resources_pb2.IfRunning.ValueType
+    """What to do if its writer is alive. Only IF_RUNNING_FORCE deletes the teacher of a running lesson."""
     def __init__(
         self,
         *,
         recording: builtins.str = ...,
+        if_running: zpdrl.v1.resources_pb2.IfRunning.ValueType = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["recording", b"recording"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["if_running", b"if_running", "recording", b"recording"]) -> None: ...
 
 global___DeleteRecordingRequest = DeleteRecordingRequest
 

@@ -70,6 +70,16 @@ class TeacherRegistryStub(object):
                 request_serializer=zpdrl_dot_v1_dot_registry__pb2.ResumeRecordingRequest.SerializeToString,
                 response_deserializer=zpdrl_dot_v1_dot_registry__pb2.ResumeRecordingResponse.FromString,
                 _registered_method=True)
+        self.Attend = channel.unary_stream(
+                '/zpdrl.v1.TeacherRegistry/Attend',
+                request_serializer=zpdrl_dot_v1_dot_registry__pb2.AttendRequest.SerializeToString,
+                response_deserializer=zpdrl_dot_v1_dot_registry__pb2.AttendResponse.FromString,
+                _registered_method=True)
+        self.Leave = channel.unary_unary(
+                '/zpdrl.v1.TeacherRegistry/Leave',
+                request_serializer=zpdrl_dot_v1_dot_registry__pb2.LeaveRequest.SerializeToString,
+                response_deserializer=zpdrl_dot_v1_dot_registry__pb2.LeaveResponse.FromString,
+                _registered_method=True)
         self.UpdateRecording = channel.unary_unary(
                 '/zpdrl.v1.TeacherRegistry/UpdateRecording',
                 request_serializer=zpdrl_dot_v1_dot_registry__pb2.UpdateRecordingRequest.SerializeToString,
@@ -170,6 +180,21 @@ class TeacherRegistryServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Attend(self, request, context):
+        """Shows that the writer of a recording or a lesson is alive, for as long as the call stays open. It replies once.
+        Give it no deadline. Making it again replaces the earlier call; do so within 10 seconds of a registry's restart.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Leave(self, request, context):
+        """Ends a writer's call of Attend. Cancelling that call does so too, but has no reply to wait for.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def UpdateRecording(self, request, context):
         """Changes a recording's name, description or tags. Its id, and so its lessons and checkpoints, stay as they are.
         """
@@ -185,7 +210,7 @@ class TeacherRegistryServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ListRecordings(self, request, context):
-        """Lists the named recordings, finished or not, by name.
+        """Lists the named recordings, finished or not, by name. Damaged ones are named by a DATA_LOSS after the others.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -206,7 +231,7 @@ class TeacherRegistryServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def DeleteRecording(self, request, context):
-        """Deletes a recording. A teacher that an open lesson uses is refused.
+        """Deletes a recording. One that a live run writes, or learns from, is refused.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -270,6 +295,16 @@ def add_TeacherRegistryServicer_to_server(servicer, server):
                     servicer.ResumeRecording,
                     request_deserializer=zpdrl_dot_v1_dot_registry__pb2.ResumeRecordingRequest.FromString,
                     response_serializer=zpdrl_dot_v1_dot_registry__pb2.ResumeRecordingResponse.SerializeToString,
+            ),
+            'Attend': grpc.unary_stream_rpc_method_handler(
+                    servicer.Attend,
+                    request_deserializer=zpdrl_dot_v1_dot_registry__pb2.AttendRequest.FromString,
+                    response_serializer=zpdrl_dot_v1_dot_registry__pb2.AttendResponse.SerializeToString,
+            ),
+            'Leave': grpc.unary_unary_rpc_method_handler(
+                    servicer.Leave,
+                    request_deserializer=zpdrl_dot_v1_dot_registry__pb2.LeaveRequest.FromString,
+                    response_serializer=zpdrl_dot_v1_dot_registry__pb2.LeaveResponse.SerializeToString,
             ),
             'UpdateRecording': grpc.unary_unary_rpc_method_handler(
                     servicer.UpdateRecording,
@@ -507,6 +542,60 @@ class TeacherRegistry(object):
             '/zpdrl.v1.TeacherRegistry/ResumeRecording',
             zpdrl_dot_v1_dot_registry__pb2.ResumeRecordingRequest.SerializeToString,
             zpdrl_dot_v1_dot_registry__pb2.ResumeRecordingResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Attend(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/zpdrl.v1.TeacherRegistry/Attend',
+            zpdrl_dot_v1_dot_registry__pb2.AttendRequest.SerializeToString,
+            zpdrl_dot_v1_dot_registry__pb2.AttendResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Leave(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/zpdrl.v1.TeacherRegistry/Leave',
+            zpdrl_dot_v1_dot_registry__pb2.LeaveRequest.SerializeToString,
+            zpdrl_dot_v1_dot_registry__pb2.LeaveResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -20,6 +20,54 @@ else:
 
 DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
+class _Attendance:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _AttendanceEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Attendance.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    ATTENDANCE_UNSPECIFIED: _Attendance.ValueType  # 0
+    """The writer of the present epoch has made none. It counts as alive for ten minutes after each write."""
+    ATTENDANCE_PRESENT: _Attendance.ValueType  # 1
+    """It holds one, or did when the registry last stopped."""
+    ATTENDANCE_LEFT: _Attendance.ValueType  # 2
+    """It has left, or its call has broken off."""
+
+class Attendance(_Attendance, metaclass=_AttendanceEnumTypeWrapper):
+    """What the registry last knew of a writer's call of Attend. `running` is the conclusion to go by."""
+
+ATTENDANCE_UNSPECIFIED: Attendance.ValueType  # 0
+"""The writer of the present epoch has made none. It counts as alive for ten minutes after each write."""
+ATTENDANCE_PRESENT: Attendance.ValueType  # 1
+"""It holds one, or did when the registry last stopped."""
+ATTENDANCE_LEFT: Attendance.ValueType  # 2
+"""It has left, or its call has broken off."""
+global___Attendance = Attendance
+
+class _IfRunning:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _IfRunningEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_IfRunning.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    IF_RUNNING_UNSPECIFIED: _IfRunning.ValueType  # 0
+    """Refused if the writer holds a call of Attend. A writer that holds none can so end its own run."""
+    IF_RUNNING_REFUSE: _IfRunning.ValueType  # 1
+    """Refused if the run counts as alive at all. For any caller but the writer."""
+    IF_RUNNING_FORCE: _IfRunning.ValueType  # 2
+    """Goes ahead. For the writer itself, or a user who insists."""
+
+class IfRunning(_IfRunning, metaclass=_IfRunningEnumTypeWrapper):
+    """Whether a call that would end a run goes ahead while that run is alive."""
+
+IF_RUNNING_UNSPECIFIED: IfRunning.ValueType  # 0
+"""Refused if the writer holds a call of Attend. A writer that holds none can so end its own run."""
+IF_RUNNING_REFUSE: IfRunning.ValueType  # 1
+"""Refused if the run counts as alive at all. For any caller but the writer."""
+IF_RUNNING_FORCE: IfRunning.ValueType  # 2
+"""Goes ahead. For the writer itself, or a user who insists."""
+global___IfRunning = IfRunning
+
 class _Replay:
     ValueType = typing.NewType("ValueType", builtins.int)
     V: typing_extensions.TypeAlias = ValueType
@@ -115,6 +163,8 @@ class Recording(google.protobuf.message.Message):
     UPDATE_TIME_FIELD_NUMBER: builtins.int
     DESCRIPTION_FIELD_NUMBER: builtins.int
     TAGS_FIELD_NUMBER: builtins.int
+    ATTENDANCE_FIELD_NUMBER: builtins.int
+    RUNNING_FIELD_NUMBER: builtins.int
     id: builtins.str
     """32 hexadecimal digits."""
     name: builtins.str
@@ -143,6 +193,10 @@ class Recording(google.protobuf.message.Message):
     """When it was last written to, in seconds since 1970."""
     description: builtins.str
     """For people."""
+    attendance: global___Attendance.ValueType
+    """Whether its writer holds a call of Attend."""
+    running: builtins.bool
+    """Whether its writer counts as alive. A teacher's never does."""
     @property
     def environment(self) -> zpdrl.v1.experience_pb2.Environment:
         """Where the steps were taken."""
@@ -185,9 +239,11 @@ class Recording(google.protobuf.message.Message):
         update_time: builtins.float = ...,
         description: builtins.str = ...,
         tags: collections.abc.Iterable[builtins.str] | None = ...,
+        attendance: global___Attendance.ValueType = ...,
+        running: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["environment", b"environment"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["capacity", b"capacity", "checkpoint_step", b"checkpoint_step", "create_time", b"create_time", "cuts", b"cuts", "description", b"description", "environment", b"environment", "finished", b"finished", "first_step", b"first_step", "frames", b"frames", "id", b"id", "name", b"name", "settings", b"settings", "snapshot_every", b"snapshot_every", "snapshots", b"snapshots", "staged", b"staged", "steps", b"steps", "stored_bytes", b"stored_bytes", "tags", b"tags", "update_time", b"update_time"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["attendance", b"attendance", "capacity", b"capacity", "checkpoint_step", b"checkpoint_step", "create_time", b"create_time", "cuts", b"cuts", "description", b"description", "environment", b"environment", "finished", b"finished", "first_step", b"first_step", "frames", b"frames", "id", b"id", "name", b"name", "running", b"running", "settings", b"settings", "snapshot_every", b"snapshot_every", "snapshots", b"snapshots", "staged", b"staged", "steps", b"steps", "stored_bytes", b"stored_bytes", "tags", b"tags", "update_time", b"update_time"]) -> None: ...
 
 global___Recording = Recording
 
@@ -211,7 +267,9 @@ class Snapshot(google.protobuf.message.Message):
     stop: builtins.int
     """One past its last step."""
     score: builtins.float
-    """The mean score of the episodes that end in the window, unless it was given by hand."""
+    """The mean score of the episodes that end in the window, unless it was given by hand. In a recording in which none
+    ended, the mean sum of rewards of its unfinished episodes.
+    """
     episodes: builtins.int
     """The number of those episodes."""
     weights_bytes: builtins.int
@@ -298,7 +356,7 @@ class LessonSettings(google.protobuf.message.Message):
     n_step: builtins.int
     """The most steps in a row's return, from 1 to 100. Default 1."""
     capacity: builtins.int
-    """The student's replay holds its last `capacity` steps. Default 100,000."""
+    """The student's replay holds its last `capacity` steps, at least lanes times n_step. Default 100,000."""
     share: builtins.float
     """The teacher's share of each batch, from 0 to 1. Default 0.5."""
     anneal_steps: builtins.int
@@ -448,6 +506,11 @@ class Lesson(google.protobuf.message.Message):
     OPEN_FIELD_NUMBER: builtins.int
     CREATE_TIME_FIELD_NUMBER: builtins.int
     UPDATE_TIME_FIELD_NUMBER: builtins.int
+    ATTENDANCE_FIELD_NUMBER: builtins.int
+    RUNNING_FIELD_NUMBER: builtins.int
+    FINISHED_FIELD_NUMBER: builtins.int
+    RESUMABLE_FIELD_NUMBER: builtins.int
+    STORED_BYTES_FIELD_NUMBER: builtins.int
     id: builtins.str
     """32 hexadecimal digits."""
     name: builtins.str
@@ -457,17 +520,27 @@ class Lesson(google.protobuf.message.Message):
     teacher_name: builtins.str
     """The teacher's present name, or its last if it was deleted."""
     replay_id: builtins.str
-    """With hosted replay, the recording to pass to AppendSteps. It has the lesson's epoch."""
+    """With hosted replay, the recording to pass to AppendSteps. It has the lesson's epoch. Empty once it is freed."""
     score: builtins.float
     """The mean of the student's last episodes. Unset before the first."""
     share: builtins.float
     """The teacher's present share of each batch."""
     open: builtins.bool
-    """False once the lesson is closed, or has had no report for ten minutes."""
+    """Whether the lesson is running, and has not been closed since its last report."""
     create_time: builtins.float
     """Seconds since 1970."""
     update_time: builtins.float
     """When it was last opened, resumed, closed or reported to, in seconds since 1970."""
+    attendance: global___Attendance.ValueType
+    """Whether its learner holds a call of Attend."""
+    running: builtins.bool
+    """Whether its learner counts as alive."""
+    finished: builtins.bool
+    """Whether its learner has said that the run is over. See CloseLessonRequest.finish."""
+    resumable: builtins.bool
+    """Whether a run may yet want to resume it: it is not finished, and its teacher has not been deleted."""
+    stored_bytes: builtins.int
+    """The size of its hosted replay."""
     @property
     def environment(self) -> zpdrl.v1.experience_pb2.Environment:
         """The student's environment."""
@@ -501,9 +574,14 @@ class Lesson(google.protobuf.message.Message):
         open: builtins.bool = ...,
         create_time: builtins.float = ...,
         update_time: builtins.float = ...,
+        attendance: global___Attendance.ValueType = ...,
+        running: builtins.bool = ...,
+        finished: builtins.bool = ...,
+        resumable: builtins.bool = ...,
+        stored_bytes: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_score", b"_score", "environment", b"environment", "progress", b"progress", "score", b"score", "settings", b"settings"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_score", b"_score", "create_time", b"create_time", "cuts", b"cuts", "environment", b"environment", "id", b"id", "name", b"name", "open", b"open", "progress", b"progress", "replay_id", b"replay_id", "score", b"score", "settings", b"settings", "share", b"share", "teacher_id", b"teacher_id", "teacher_name", b"teacher_name", "update_time", b"update_time"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_score", b"_score", "attendance", b"attendance", "create_time", b"create_time", "cuts", b"cuts", "environment", b"environment", "finished", b"finished", "id", b"id", "name", b"name", "open", b"open", "progress", b"progress", "replay_id", b"replay_id", "resumable", b"resumable", "running", b"running", "score", b"score", "settings", b"settings", "share", b"share", "stored_bytes", b"stored_bytes", "teacher_id", b"teacher_id", "teacher_name", b"teacher_name", "update_time", b"update_time"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_score", b"_score"]) -> typing.Literal["score"] | None: ...
 
 global___Lesson = Lesson

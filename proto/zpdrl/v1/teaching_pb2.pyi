@@ -497,17 +497,21 @@ class CloseLessonRequest(google.protobuf.message.Message):
 
     LESSON_FIELD_NUMBER: builtins.int
     EPOCH_FIELD_NUMBER: builtins.int
+    FINISH_FIELD_NUMBER: builtins.int
     lesson: builtins.str
     """The lesson."""
     epoch: builtins.int
     """The learner's epoch."""
+    finish: builtins.bool
+    """The run is over. A hosted replay is freed, for good. A lesson with local replay that goes on is unfinished again."""
     def __init__(
         self,
         *,
         lesson: builtins.str = ...,
         epoch: builtins.int = ...,
+        finish: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["epoch", b"epoch", "lesson", b"lesson"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["epoch", b"epoch", "finish", b"finish", "lesson", b"lesson"]) -> None: ...
 
 global___CloseLessonRequest = CloseLessonRequest
 
@@ -644,14 +648,18 @@ class DeleteLessonRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     LESSON_FIELD_NUMBER: builtins.int
+    IF_RUNNING_FIELD_NUMBER: builtins.int
     lesson: builtins.str
     """The lesson."""
+    if_running: zpdrl.v1.resources_pb2.IfRunning.ValueType
+    """What to do if its learner is alive."""
     def __init__(
         self,
         *,
         lesson: builtins.str = ...,
+        if_running: zpdrl.v1.resources_pb2.IfRunning.ValueType = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["lesson", b"lesson"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["if_running", b"if_running", "lesson", b"lesson"]) -> None: ...
 
 global___DeleteLessonRequest = DeleteLessonRequest
 

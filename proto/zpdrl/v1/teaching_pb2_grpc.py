@@ -140,7 +140,7 @@ class TeachingServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def CloseLesson(self, request, context):
-        """Marks a lesson as no longer open. It is kept, and can be resumed.
+        """Marks a lesson as no longer open. It is kept, and can be resumed unless `finish` frees its hosted replay.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -154,7 +154,7 @@ class TeachingServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ListLessons(self, request, context):
-        """Lists the lessons, oldest first.
+        """Lists the lessons, oldest first. Damaged ones are named by a DATA_LOSS after the others.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -168,7 +168,7 @@ class TeachingServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def DeleteLesson(self, request, context):
-        """Deletes a lesson with its hosted replay.
+        """Deletes a lesson with its hosted replay. A running one is refused.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -2,18 +2,22 @@
 
 import json
 from contextlib import suppress
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from zpdrl.cli.options import JsonOption, RegistryOption, connect, connect_to_existing
 from zpdrl.cli.printing import pairs, print_json, print_table
-from zpdrl.cli.times import day, minute
+from zpdrl.cli.states import ForceOption, ago, day, minute, run_state
 from zpdrl.errors import InvalidArgumentError
 from zpdrl.folder import registry_target
 
+if TYPE_CHECKING:
+    from zpdrl.client import Recording
+
 app = typer.Typer(help="Find, describe, import, export and delete teachers.", no_args_is_help=True)
 _LOST_SCORE = "the game's is lost, so it and its students are scored by the sum of their learning rewards"
+_NO_EPISODE = "no episode ended, so it is the sum of rewards so far, unless it was given by hand"
 Name = Annotated[str, typer.Argument(help="The teacher's name or id.")]
 
 
@@ -38,17 +42,19 @@ def list_teachers(
             (
                 each.name,
                 each.env_id,
-                each.finished,
+                run_state(each.running, each.finished),
                 each.steps,
                 len(each.snapshots),
                 max((snapshot.score for snapshot in each.snapshots), default=None),
                 round(each.stored_bytes / 1e6, 1),
+                None if each.finished else ago(each.last_heard),
                 day(each.create_time),
                 " ".join(each.tags),
             )
             for each in teachers
         ]
-        print_table(["name", "environment", "finished", "steps", "snapshots", "best", "MB", "made", "tags"], rows)
+        headers = ["name", "environment", "state", "steps", "snapshots", "best", "MB", "last heard", "made", "tags"]
+        print_table(headers, rows)
     elif pattern or env or tag or since or before or finished is not None:
         print(f"No teacher in {registry_target(registry)} fits.")
     else:
@@ -74,8 +80,9 @@ def show(name: Name, registry: RegistryOption = None, as_json: JsonOption = Fals
         ("environment", teacher.env_id),
         ("arguments", pairs(teacher.arguments)),
         ("preprocessing", pairs(teacher.preprocessing)),
-        ("score", _LOST_SCORE if teacher.lost_score else "the game's"),
-        ("finished", teacher.finished),
+        ("score", _score(teacher)),
+        ("state", run_state(teacher.running, teacher.finished)),
+        ("last heard", f"{minute(teacher.last_heard)}, {ago(teacher.last_heard)}"),
         ("steps", teacher.steps),
         ("bytes a step", round(teacher.stored_bytes / max(teacher.steps, 1))),
         *((f"setting {key}", _readable(value)) for key, value in teacher.settings.items()),
@@ -84,6 +91,12 @@ def show(name: Name, registry: RegistryOption = None, as_json: JsonOption = Fals
     print()
     rows = [(s.index, s.score, s.start, s.stop, s.episodes, s.has_weights) for s in teacher.snapshots]
     print_table(["snapshot", "score", "start", "stop", "episodes", "weights"], rows)
+
+
+def _score(teacher: "Recording") -> str:
+    if teacher.finished and not any(snapshot.episodes for snapshot in teacher.snapshots):
+        return _NO_EPISODE
+    return _LOST_SCORE if teacher.lost_score else "the game's"
 
 
 def _readable(setting: str) -> str:
@@ -116,27 +129,30 @@ def edit(
 
 @app.command()
 def rename(
-    name: Name, new_name: Annotated[str, typer.Argument(help="A free name.")], registry: RegistryOption = None
+    name: Name,
+    new_name: Annotated[str, typer.Argument(help="A free name.")],
+    force: ForceOption = False,
+    registry: RegistryOption = None,
 ) -> None:
     """Rename a teacher. Its lessons and stopped runs keep to it."""
     with connect_to_existing(registry) as connection:
-        connection.rename(name, new_name)
+        connection.rename(name, new_name, force=force)
     print(f"Renamed {name} to {new_name}.")
 
 
 @app.command()
-def finish(name: Name, registry: RegistryOption = None) -> None:
+def finish(name: Name, force: ForceOption = False, registry: RegistryOption = None) -> None:
     """Make a teacher of a recording whose run has stopped. That run cannot be resumed afterwards."""
     with connect_to_existing(registry) as connection:
-        teacher = connection.finish(name)
+        teacher = connection.finish(name, force=force)
     print(f"{teacher.name} is a teacher, with {teacher.steps:,} steps in {len(teacher.snapshots)} snapshots.")
 
 
 @app.command()
-def delete(name: Name, registry: RegistryOption = None) -> None:
+def delete(name: Name, force: ForceOption = False, registry: RegistryOption = None) -> None:
     """Delete a teacher or an unfinished recording, for good."""
     with connect_to_existing(registry) as connection:
-        connection.delete(name)
+        connection.delete(name, force=force)
     print(f"Deleted {name}.")
 
 

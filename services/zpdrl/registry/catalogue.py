@@ -1,7 +1,7 @@
 """Finds, saves and erases the records of recordings and lessons."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -15,10 +15,11 @@ from zpdrl.errors import (
 )
 from zpdrl.registry.store import Table, Transaction
 from zpdrl.registry.writers import check_epoch, check_name, is_id, is_name
-from zpdrl.v1.resources_pb2 import Lesson, Recording
+from zpdrl.v1.resources_pb2 import REPLAY_HOSTED, Lesson, Recording
 
 SILENCE_SECONDS = 600
 _SHORTEST_PREFIX = 8
+_MOST_NAMED = 10
 MAX_RECORDS = 100_000
 Record = TypeVar("Record", Recording, Lesson)
 
@@ -38,30 +39,38 @@ def put(txn: Transaction, record: Recording | Lesson) -> None:
     txn.put(table, record.id, 0, record.SerializeToString())
 
 
+def is_silent(record: Recording | Lesson) -> bool:
+    return time.time() - record.update_time >= SILENCE_SECONDS
+
+
 def erase(txn: Transaction, an_id: str) -> None:
     """Works on a damaged record too, since deleting is a remedy for one."""
+    for name in txn.owners(Table.NAMES):
+        if _id_named(txn, name) == an_id:
+            txn.drop(Table.NAMES, name)
     for table in Table:
         txn.drop(table, an_id)
-    for name in txn.owners(Table.NAMES):
-        if bytes(txn.require(Table.NAMES, name, verify=False)) == an_id.encode():
-            txn.drop(Table.NAMES, name)
+
+
+def if_sound(txn: Transaction, kind: type[Record], an_id: str) -> Record | None:
+    """The record if it passes its checksum, so that a damaged one does not stop work on the others."""
+    with suppress(DataLossError):
+        return txn.message(kind, Table.RECORDINGS if kind is Recording else Table.LESSONS, an_id)
+    return None
 
 
 def sound(txn: Transaction, kind: type[Record], table: Table) -> Iterator[Record]:
-    """The records that pass their checksum, so that one damaged record does not stop work on the others."""
-    for owner in txn.owners(table):
-        with suppress(DataLossError):
-            if record := txn.message(kind, table, owner):
-                yield record
+    return filter(None, (if_sound(txn, kind, owner) for owner in txn.owners(table)))
 
 
-def erase_abandoned(txn: Transaction) -> None:
-    """Erases the staged recordings whose writers have gone."""
-    for an_id in txn.owners(Table.STAGED):
-        with suppress(DataLossError):  # A damaged one is no more use than an abandoned one.
-            if time.time() - find_recording(txn, an_id).update_time <= SILENCE_SECONDS:
-                continue
-        erase(txn, an_id)
+def require_undamaged(damaged: Sequence[str], command: str) -> None:
+    """Ends a listing, after all that could be listed."""
+    if damaged:
+        more = f" and {len(damaged) - _MOST_NAMED:,} more" if len(damaged) > _MOST_NAMED else ""
+        raise DataLossError(
+            f"Damaged, and so not listed: {', '.join(map(repr, damaged[:_MOST_NAMED]))}{more}. "
+            f"Restore a backup, or use `zpdrl {command} delete`."
+        )
 
 
 def require_room(txn: Transaction, table: Table) -> None:
@@ -70,7 +79,7 @@ def require_room(txn: Transaction, table: Table) -> None:
 
 
 def require_free(txn: Transaction, name: str) -> None:
-    if txn.get(Table.NAMES, name) is not None:
+    if _id_named(txn, name):
         raise AlreadyExistsError(
             f"A recording named {name!r} exists already. Choose another name, resume its run, or free the name with "
             "`zpdrl teachers rename`."
@@ -101,15 +110,26 @@ def is_taken(txn: Transaction, an_id: str) -> bool:
     return any(txn.get(table, an_id) is not None for table in (Table.RECORDINGS, Table.LESSONS))
 
 
-def named_recordings(txn: Transaction) -> list[Recording]:
-    return [find_recording(txn, name) for name in txn.owners(Table.NAMES)]
+def named_recordings(txn: Transaction) -> dict[str, Recording | None]:
+    """A damaged one is None."""
+    ids = {name: _id_named(txn, name) for name in txn.owners(Table.NAMES)}
+    return {name: if_sound(txn, Recording, an_id) if an_id else None for name, an_id in ids.items()}
+
+
+def _id_named(txn: Transaction, name: str) -> str | None:
+    try:
+        entry = txn.get(Table.NAMES, name)
+    except DataLossError:  # The recording knows its name too.
+        recordings = sound(txn, Recording, Table.RECORDINGS)
+        return next((each.id for each in recordings if each.name == name and not each.staged), None)
+    return str(entry, "ascii") if entry else None
 
 
 def recording_id(txn: Transaction, reference: str) -> str:
     if is_id(reference) and txn.get(Table.RECORDINGS, reference, verify=False) is not None:
         return reference
-    if is_name(reference) and (named := txn.get(Table.NAMES, reference)):
-        return str(named, "ascii")
+    if is_name(reference) and (an_id := _id_named(txn, reference)):
+        return an_id
     names = txn.owners(Table.NAMES)
     # Comparing spellings is slow, and a refusal must be quick.
     hint = did_you_mean(reference[:200], names[:2000]) if names else " This registry has none yet."
@@ -124,7 +144,8 @@ def find_teacher(txn: Transaction, reference: str) -> Recording:
     recording = find_recording(txn, reference)
     if not recording.finished:
         raise FailedPreconditionError(
-            f"{label(recording)} is unfinished, so it cannot teach. Let its run end, or use `zpdrl teachers finish`."
+            f"{label(recording)} is unfinished, so it cannot teach. Let its run end. If that has stopped, resume it, "
+            "or give it up and keep its steps with `zpdrl teachers finish`."
         )
     return recording
 
@@ -136,11 +157,6 @@ def find_unfinished(txn: Transaction, reference: str, epoch: int | None) -> Reco
     if epoch is not None:
         check_epoch(label(recording), recording.cuts, epoch)
     return recording
-
-
-def all_lessons(txn: Transaction) -> list[Lesson]:
-    lessons = [find_lesson(txn, an_id) for an_id in txn.owners(Table.LESSONS)]
-    return sorted(lessons, key=lambda lesson: lesson.create_time)
 
 
 def lesson_id(txn: Transaction, reference: str) -> str:
@@ -161,16 +177,22 @@ def find_lesson(txn: Transaction, reference: str, epoch: int | None = None) -> L
     lesson = Lesson.FromString(bytes(txn.require(Table.LESSONS, lesson_id(txn, reference))))
     if epoch is not None:
         check_epoch(label(lesson), lesson.cuts, epoch)
-    lesson.open = is_open(lesson)
     return lesson
 
 
-def is_open(lesson: Lesson) -> bool:
-    return lesson.open and time.time() - lesson.update_time < SILENCE_SECONDS
+def find_ongoing_lesson(txn: Transaction, reference: str, epoch: int | None = None) -> Lesson:
+    lesson = find_lesson(txn, reference, epoch)
+    if lesson.finished and lesson.settings.replay == REPLAY_HOSTED:
+        raise FailedPreconditionError(f"{label(lesson)} is finished, and its hosted replay is freed. Start a new one.")
+    return lesson
+
+
+def has_lost_teacher(txn: Transaction, lesson: Lesson) -> bool:
+    return bool(lesson.teacher_id) and txn.get(Table.RECORDINGS, lesson.teacher_id, verify=False) is None
 
 
 def require_teacher_of(txn: Transaction, lesson: Lesson) -> None:
-    if txn.get(Table.RECORDINGS, lesson.teacher_id, verify=False) is None:
+    if has_lost_teacher(txn, lesson):
         raise NotFoundError(
             f"The teacher of {label(lesson)}, {lesson.teacher_name!r}, was deleted. Start a new lesson."
         )

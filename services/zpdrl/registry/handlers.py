@@ -22,8 +22,37 @@ MAX_STREAMS = 384
 # Parsing can take many times a message's size, so only the calls that carry bulk data may be large.
 _BULK_CALLS = ("AppendSteps", "PutWeights")
 _MAX_OTHER_REQUEST_BYTES = 2 << 20
+_HELD_CALLS = ("Attend",)
 # A status travels in a header, which clients limit to 8 KiB.
 _MAX_MESSAGE_LENGTH = 1500
+
+
+class HeldCall:
+    """A call that stays open after its one reply, and holds no thread."""
+
+    def __init__(self, context: grpc.ServicerContext, send: Callable[[bytes | None], None]) -> None:
+        self._context, self._send = context, send
+        self._lock = threading.Lock()
+        self._replied = self._ending = False
+
+    def reply(self, data: bytes) -> None:
+        self._send(data)
+        with self._lock:
+            self._replied = True
+            if self._ending:
+                self._send(None)
+
+    def end(self) -> None:
+        """Ends it once it has replied. gRPC allows one status, and none after a refusal."""
+        with self._lock:
+            if self._replied and not self._ending:
+                self._send(None)
+            self._ending = True
+
+    def when_ended(self, callback: Callable[[], None]) -> None:
+        """However it ends. The callback runs on the thread that polls for every call, so it must not wait."""
+        if not self._context.add_callback(callback):
+            callback()
 
 
 class Handlers:
@@ -40,7 +69,7 @@ class Handlers:
             handlers[method.name] = self._handler(method, call)
         return grpc.method_handlers_generic_handler(service.full_name, handlers)
 
-    def _handler(self, method: MethodDescriptor, call: Callable[[Any], Any]) -> Any:
+    def _handler(self, method: MethodDescriptor, call: Callable[..., Any]) -> Any:
         name, kind = method.name, GetMessageClass(method.input_type)
         received, sent = (self._metrics.bytes.labels(name, direction) for direction in ("in", "out"))
 
@@ -73,6 +102,15 @@ class Handlers:
             with self._outcome(name, context), self._stream_slot():
                 yield from map(serialize, call(parse(request)))
 
+        def answer_and_hold(request: bytes, context: grpc.ServicerContext, send: Any) -> None:
+            held = HeldCall(context, send)
+            with self._outcome(name, context):
+                held.reply(serialize(call(parse(request), held)))
+
+        if name in _HELD_CALLS:
+            # As gRPC's own health service does for Watch. The handler then returns, and its call stays open.
+            answer_and_hold.experimental_non_blocking = True  # type: ignore[attr-defined]
+            return grpc.unary_stream_rpc_method_handler(answer_and_hold)
         if method.server_streaming:
             return grpc.unary_stream_rpc_method_handler(answer_in_parts)
         if method.client_streaming:

@@ -43,7 +43,7 @@ class HostedSampler:
 
     def stream(self, request: SampleBatchesRequest) -> Iterator[SampleBatchesResponse]:
         with self._turn, self._store.read() as txn:
-            lesson = catalogue.find_lesson(txn, request.lesson)
+            lesson = catalogue.find_ongoing_lesson(txn, request.lesson)
             student = self._students.get(lesson.id)
             if not student or student.epoch != len(lesson.cuts):
                 student = self._students.put(lesson.id, _Student(len(lesson.cuts), Layout(lesson.environment)))

@@ -8,10 +8,12 @@ from itertools import islice
 from zpdrl.errors import FailedPreconditionError
 from zpdrl.experience.agreement import require_agreement, require_same
 from zpdrl.experience.checks import check_episodes, check_rewards, check_step_count
+from zpdrl.experience.layout import Layout
 from zpdrl.monitoring.logs import log
 from zpdrl.registry import catalogue, progress, recordings, writers
 from zpdrl.registry.catalogue import label
 from zpdrl.registry.hosted import HostedSampler
+from zpdrl.registry.presence import Presence
 from zpdrl.registry.store import Store, Table, Transaction
 from zpdrl.teaching.selection import by_hand
 from zpdrl.v1 import teaching_pb2 as pb
@@ -22,15 +24,15 @@ _MAX_REASON_LENGTH = 500
 
 
 class Lessons:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, presence: Presence) -> None:
+        self._store, self._presence = store, presence
         self._sampler = HostedSampler(store)
         self.sample_batches = self._sampler.stream
 
     def open_lesson(self, request: pb.OpenLessonRequest) -> pb.OpenLessonResponse:
         if request.name:
             writers.check_name(request.name)
-        settings = progress.with_defaults(request.settings)
+        settings = progress.with_defaults(request.settings, Layout(request.environment).lanes)
         lesson = Lesson(
             id=writers.new_id(request.id),
             name=request.name,
@@ -72,7 +74,7 @@ class Lessons:
         check_episodes(request.episodes, request.offset, request.offset + len(rewards))
         receipt = writers.fingerprint(request)
         with self._store.write() as txn:
-            lesson = catalogue.find_lesson(txn, request.lesson, request.epoch)
+            lesson = catalogue.find_ongoing_lesson(txn, request.lesson, request.epoch)
             if request.offset != lesson.progress.steps:
                 last = bytes(txn.get(Table.RECEIPTS, lesson.id) or b"")
                 if not last.startswith(receipt):
@@ -95,7 +97,7 @@ class Lessons:
 
     def set_selection(self, request: pb.SetSelectionRequest) -> pb.SetSelectionResponse:
         with self._store.write() as txn:
-            lesson = catalogue.find_lesson(txn, request.lesson, request.epoch)
+            lesson = catalogue.find_ongoing_lesson(txn, request.lesson, request.epoch)
             if lesson.settings.strategy != "manual" or not lesson.teacher_id:
                 raise FailedPreconditionError(
                     f"{label(lesson)} does not take a client's selection. Open it with a teacher and strategy manual."
@@ -108,7 +110,10 @@ class Lessons:
 
     def checkpoint_lesson(self, request: pb.CheckpointLessonRequest) -> pb.CheckpointLessonResponse:
         with self._store.write() as txn:
-            lesson = catalogue.find_lesson(txn, request.lesson, request.epoch)
+            lesson = catalogue.find_ongoing_lesson(txn, request.lesson, request.epoch)
+            if lesson.finished:
+                lesson.finished = False
+                catalogue.save(txn, lesson)
             checkpoint = pb.Checkpoint(lesson_id=lesson.id, epoch=request.epoch, progress=lesson.progress)
             if lesson.replay_id:
                 replay = catalogue.find_recording(txn, lesson.replay_id)
@@ -120,7 +125,7 @@ class Lessons:
         checkpoint = request.checkpoint
         present = request.present_epoch if request.HasField("present_epoch") else None
         with self._store.write() as txn:
-            lesson = catalogue.find_lesson(txn, checkpoint.lesson_id, present)
+            lesson = catalogue.find_ongoing_lesson(txn, checkpoint.lesson_id, present)
             if request.HasField("environment"):
                 require_same(lesson.environment, label(lesson), request.environment)
             steps = checkpoint.progress.steps
@@ -131,6 +136,7 @@ class Lessons:
                 recordings.resume(txn, replay, checkpoint.epoch, checkpoint.replay_steps)
             txn.drop(Table.EVENTS, lesson.id, checkpoint.progress.events)
             lesson.progress.CopyFrom(checkpoint.progress)
+            lesson.ClearField("attendance")
             progress.refresh(lesson)
             _save(txn, lesson, [])
         log("lesson resumed", id=lesson.id, name=lesson.name, steps=steps)
@@ -140,18 +146,34 @@ class Lessons:
         with self._store.write() as txn:
             lesson = catalogue.find_lesson(txn, request.lesson, request.epoch)
             lesson.open = False
+            if request.finish:
+                if lesson.replay_id:
+                    catalogue.erase(txn, lesson.replay_id)
+                lesson.finished, lesson.replay_id = True, ""
             catalogue.save(txn, lesson)
         self._sampler.forget(lesson.id)
         return pb.CloseLessonResponse()
 
     def get_lesson(self, request: pb.GetLessonRequest) -> pb.GetLessonResponse:
         with self._store.read() as txn:
-            return pb.GetLessonResponse(lesson=catalogue.find_lesson(txn, request.lesson))
+            return pb.GetLessonResponse(lesson=self._shown(txn, catalogue.find_lesson(txn, request.lesson)))
 
     def list_lessons(self, request: pb.ListLessonsRequest) -> Iterator[pb.ListLessonsResponse]:
         with self._store.read() as txn:
-            lessons = catalogue.all_lessons(txn)
-        return (pb.ListLessonsResponse(lesson=lesson) for lesson in lessons)
+            found = {an_id: catalogue.if_sound(txn, Lesson, an_id) for an_id in txn.owners(Table.LESSONS)}
+            lessons = [self._shown(txn, lesson) for lesson in found.values() if lesson]
+        for lesson in sorted(lessons, key=lambda lesson: lesson.create_time):
+            yield pb.ListLessonsResponse(lesson=lesson)
+        catalogue.require_undamaged([an_id for an_id, lesson in found.items() if not lesson], "lessons")
+
+    def _shown(self, txn: Transaction, lesson: Lesson) -> Lesson:
+        """With the fields that are worked out, and not stored."""
+        lesson.running = self._presence.is_running(lesson)
+        lesson.open &= lesson.running
+        lesson.resumable = not lesson.finished and not catalogue.has_lost_teacher(txn, lesson)
+        if lesson.replay_id and (replay := catalogue.if_sound(txn, Recording, lesson.replay_id)):
+            lesson.stored_bytes = replay.stored_bytes
+        return lesson
 
     def list_events(self, request: pb.ListEventsRequest) -> Iterator[pb.ListEventsResponse]:
         reference, start = request.lesson, request.skip
@@ -166,10 +188,15 @@ class Lessons:
             start += len(events)
 
     def delete_lesson(self, request: pb.DeleteLessonRequest) -> pb.DeleteLessonResponse:
-        with self._store.write() as txn:
+        def delete(txn: Transaction) -> str:
             an_id = catalogue.lesson_id(txn, request.lesson)
+            if lesson := catalogue.if_sound(txn, Lesson, an_id):
+                self._presence.require_stopped(lesson, request.if_running, "deleting it would lose that")
             catalogue.erase(txn, _replay_id(an_id))
             catalogue.erase(txn, an_id)
+            return an_id
+
+        an_id = self._presence.guarded(delete)
         self._sampler.forget(an_id)
         log("lesson deleted", id=an_id)
         return pb.DeleteLessonResponse()
@@ -188,5 +215,5 @@ def _save(txn: Transaction, lesson: Lesson, events: Sequence[Event]) -> None:
     for event in events:
         txn.put(Table.EVENTS, lesson.id, lesson.progress.events, event.SerializeToString())
         lesson.progress.events += 1
-    lesson.open = True
+    lesson.open, lesson.finished = True, False
     catalogue.save(txn, lesson)

@@ -40,7 +40,7 @@ _RANGES = {
 }
 
 
-def with_defaults(given: pb.LessonSettings) -> pb.LessonSettings:
+def with_defaults(given: pb.LessonSettings, lanes: int) -> pb.LessonSettings:
     settings = pb.LessonSettings()
     settings.MergeFrom(_DEFAULTS)
     settings.MergeFrom(given)
@@ -49,8 +49,11 @@ def with_defaults(given: pb.LessonSettings) -> pb.LessonSettings:
     for name, (low, high) in _RANGES.items():
         if not low <= getattr(settings, name) <= high:
             raise InvalidArgumentError(f"{name} is {getattr(settings, name)}. Use a value from {low} to {high:,}.")
-    if settings.capacity < settings.n_step:
-        raise InvalidArgumentError(f"capacity is {settings.capacity}. Use at least n_step, {settings.n_step}.")
+    if settings.capacity < (least := lanes * settings.n_step):
+        raise InvalidArgumentError(
+            f"capacity is {settings.capacity:,}, too small to hold a whole row of the student's. Use at least n_step "
+            f"times the number of lanes, {settings.n_step} x {lanes} = {least:,}."
+        )
     return settings
 
 

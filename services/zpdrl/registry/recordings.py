@@ -2,10 +2,9 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import chain, islice
 
-from zpdrl.errors import DataLossError, FailedPreconditionError, InvalidArgumentError, NotFoundError
+from zpdrl.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
 from zpdrl.experience.agreement import require_same
 from zpdrl.experience.checks import check_episodes
 from zpdrl.experience.layout import Layout
@@ -14,12 +13,13 @@ from zpdrl.experience.plain import steps_from
 from zpdrl.monitoring.logs import log
 from zpdrl.registry import catalogue, chunks, snapshots, writers
 from zpdrl.registry.catalogue import label
+from zpdrl.registry.presence import Presence
 from zpdrl.registry.progress import as_selection
 from zpdrl.registry.recent import Recent
 from zpdrl.registry.store import MAX_VALUE_BYTES, Store, Table, Transaction
 from zpdrl.teaching import select
 from zpdrl.v1 import registry_pb2 as pb
-from zpdrl.v1.resources_pb2 import Lesson, Recording
+from zpdrl.v1.resources_pb2 import IF_RUNNING_FORCE, IF_RUNNING_REFUSE, Lesson, Recording
 
 _PART_BYTES = 1 << 20
 _EPISODES_A_PART = 10_000
@@ -36,12 +36,13 @@ def resume(txn: Transaction, recording: Recording, epoch: int, steps: int) -> No
     writers.start_epoch(label(recording), recording.cuts, recording.steps, epoch, steps)
     chunks.cut_back(txn, recording, Layout(recording.environment), steps)
     snapshots.cut_back(txn, recording)
+    recording.ClearField("attendance")
     catalogue.save(txn, recording)
 
 
 class Recordings:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, presence: Presence) -> None:
+        self._store, self._presence = store, presence
         # For writers that send plain tensors, by recording and epoch.
         self._packers: Recent[tuple[str, int], Packer] = Recent()
 
@@ -65,7 +66,7 @@ class Recordings:
                 if not earlier or earlier.steps or earlier.name != recording.name:
                     raise writers.id_taken(recording.id)
                 return pb.CreateRecordingResponse(recording=earlier)
-            catalogue.erase_abandoned(txn)
+            self._erase_abandoned(txn)
             catalogue.require_room(txn, Table.RECORDINGS)
             if request.staged:
                 txn.put(Table.STAGED, recording.id, 0, b"")
@@ -75,6 +76,10 @@ class Recordings:
             catalogue.save(txn, recording)
         log("recording created", id=recording.id, name=recording.name)
         return pb.CreateRecordingResponse(recording=recording)
+
+    def _erase_abandoned(self, txn: Transaction) -> None:
+        for an_id in self._presence.abandoned(txn):
+            catalogue.erase(txn, an_id)
 
     def append_steps(self, request: pb.AppendStepsRequest) -> pb.AppendStepsResponse:
         receipt = writers.fingerprint(request)
@@ -154,16 +159,22 @@ class Recordings:
             yield pb.GetWeightsResponse(data=weights[start : start + _PART_BYTES])
 
     def finish_recording(self, request: pb.FinishRecordingRequest) -> pb.FinishRecordingResponse:
-        with self._store.write() as txn:
+        def finish(txn: Transaction) -> Recording:
             recording = _named(catalogue.find_recording(txn, request.recording))
             writers.check_epoch(label(recording), recording.cuts, request.epoch)
             if not recording.finished:
+                self._presence.require_stopped(recording, request.if_running, "finishing it would end that for good")
                 snapshots.cut_remainder(txn, recording)
                 if recording.staged:
                     catalogue.take_name(txn, recording)
                 recording.finished = True
                 txn.drop(Table.RECEIPTS, recording.id)
+                recording.ClearField("attendance")
                 catalogue.save(txn, recording)
+                self._erase_abandoned(txn)
+            return recording
+
+        recording = self._presence.guarded(finish)
         self._packers.drop((recording.id, request.epoch))
         log("recording finished", id=recording.id, name=recording.name, steps=recording.steps)
         return pb.FinishRecordingResponse(recording=recording)
@@ -179,25 +190,35 @@ class Recordings:
         return pb.ResumeRecordingResponse(recording=recording)
 
     def update_recording(self, request: pb.UpdateRecordingRequest) -> pb.UpdateRecordingResponse:
-        with self._store.write() as txn:
+        def update(txn: Transaction) -> Recording:
             recording = _named(catalogue.find_recording(txn, request.recording))
             if request.HasField("name") and request.name != recording.name:
+                self._presence.require_stopped(recording, request.if_running, "that may still go by the old name")
                 catalogue.rename(txn, recording, request.name)
             if request.HasField("description"):
                 recording.description = writers.checked_description(request.description)
             recording.tags[:] = writers.checked_tags({*recording.tags, *request.add_tags} - {*request.remove_tags})
             catalogue.put(txn, recording)
+            return recording
+
+        recording = self._presence.guarded(update)
         log("recording updated", id=recording.id, name=recording.name)
-        return pb.UpdateRecordingResponse(recording=recording)
+        return pb.UpdateRecordingResponse(recording=self._shown(recording))
 
     def get_recording(self, request: pb.GetRecordingRequest) -> pb.GetRecordingResponse:
         with self._store.read() as txn:
-            return pb.GetRecordingResponse(recording=catalogue.find_recording(txn, request.recording))
+            return pb.GetRecordingResponse(recording=self._shown(catalogue.find_recording(txn, request.recording)))
 
     def list_recordings(self, request: pb.ListRecordingsRequest) -> Iterator[pb.ListRecordingsResponse]:
         with self._store.read() as txn:
             recordings = catalogue.named_recordings(txn)
-        return (pb.ListRecordingsResponse(recording=recording) for recording in recordings)
+        for recording in filter(None, recordings.values()):
+            yield pb.ListRecordingsResponse(recording=self._shown(recording))
+        catalogue.require_undamaged([name for name, recording in recordings.items() if not recording], "teachers")
+
+    def _shown(self, recording: Recording) -> Recording:
+        recording.running = self._presence.is_running(recording)
+        return recording
 
     def list_episodes(self, request: pb.ListEpisodesRequest) -> Iterator[pb.ListEpisodesResponse]:
         reference, start = request.recording, 0
@@ -225,17 +246,19 @@ class Recordings:
             start = chunk.start + chunk.count
 
     def delete_recording(self, request: pb.DeleteRecordingRequest) -> pb.DeleteRecordingResponse:
-        with self._store.write() as txn:
+        def delete(txn: Transaction) -> str:
             an_id = catalogue.recording_id(txn, request.recording)
-            with suppress(DataLossError):
-                _named(catalogue.find_recording(txn, an_id))
-            lessons = catalogue.sound(txn, Lesson, Table.LESSONS)
-            if users := [each.id[:8] for each in lessons if each.teacher_id == an_id and catalogue.is_open(each)]:
-                raise FailedPreconditionError(
-                    f"{request.recording!r} is teaching open lessons ({', '.join(users[:20])}). "
-                    "Let them end, or remove them with `zpdrl lessons delete`."
-                )
+            recording = catalogue.if_sound(txn, Recording, an_id)
+            if recording:
+                self._presence.require_stopped(_named(recording), request.if_running, "deleting it would lose that")
+            for lesson in catalogue.sound(txn, Lesson, Table.LESSONS):
+                if lesson.teacher_id == an_id and request.if_running != IF_RUNNING_FORCE:
+                    harm = f"{lesson.teacher_name!r} is teaching open lessons such as this one"
+                    self._presence.require_stopped(lesson, IF_RUNNING_REFUSE, harm)
             catalogue.erase(txn, an_id)
+            return an_id
+
+        an_id = self._presence.guarded(delete)
         log("recording deleted", id=an_id, name=request.recording)
         return pb.DeleteRecordingResponse()
 

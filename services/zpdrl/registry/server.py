@@ -15,6 +15,7 @@ from zpdrl.registry.handlers import MAX_STREAMS, Handlers, TokenCheck
 from zpdrl.registry.lessons import Lessons
 from zpdrl.registry.maintenance import Maintenance
 from zpdrl.registry.metrics import Metrics
+from zpdrl.registry.presence import Presence
 from zpdrl.registry.recordings import Recordings
 from zpdrl.registry.store import Store
 from zpdrl.v1 import registry_pb2, teaching_pb2
@@ -25,11 +26,12 @@ _OPTIONS = [
     # By default a second server would bind the same port in silence, and take half the calls.
     ("grpc.so_reuseport", 0),
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
-    # Frees the streams of a client whose machine has vanished.
+    # Frees the calls of a client whose machine has vanished, 360 seconds after it was last heard. Both timeouts apply.
     ("grpc.keepalive_time_ms", 60_000),
     ("grpc.keepalive_timeout_ms", 300_000),
-    # The SDK pings every 20 seconds during a call. A stricter limit here would end in too_many_pings.
-    ("grpc.http2.min_ping_interval_without_data_ms", 5000),
+    ("grpc.http2.ping_timeout_ms", 300_000),
+    # An impatient SDK pings every second during a call. A stricter limit here would end in too_many_pings.
+    ("grpc.http2.min_ping_interval_without_data_ms", 250),
     ("grpc.http2.max_pings_without_data", 0),
     # A fixed window bounds what gRPC buffers for the clients that send.
     ("grpc.http2.bdp_probe", 0),
@@ -60,12 +62,15 @@ class Server:
             self.metrics = Metrics(store)
             self._threads = stack.enter_context(ThreadPoolExecutor(_THREADS))
             self._health = health.HealthServicer()
+            self._presence = presence = Presence(store)
+            # With no address of its own, it is stopped once its last client has gone.
+            self._writers_remain = bool(listen)
             handlers = Handlers(self.metrics)
             registry = registry_pb2.DESCRIPTOR.services_by_name["TeacherRegistry"]
             teaching = teaching_pb2.DESCRIPTOR.services_by_name["Teaching"]
             self._services = {
-                registry.full_name: handlers.of(registry, Recordings(store), Maintenance(store)),
-                teaching.full_name: handlers.of(teaching, Lessons(store)),
+                registry.full_name: handlers.of(registry, Recordings(store, presence), presence, Maintenance(store)),
+                teaching.full_name: handlers.of(teaching, Lessons(store, presence)),
             }
             for name in self._services:
                 self._health.set(name, health_pb2.HealthCheckResponse.SERVING)
@@ -93,6 +98,7 @@ class Server:
         """Refuses new calls, and gives those under way `grace` seconds."""
         self.serving = False
         self._health.enter_graceful_shutdown()
+        self._presence.close(self._writers_remain)
         for stopped in [server.stop(grace) for server in self._servers]:
             stopped.wait()
         self._resources.close()

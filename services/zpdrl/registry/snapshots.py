@@ -5,7 +5,9 @@ import struct
 from collections.abc import Iterable, Iterator
 
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
-from zpdrl.experience.checks import check_rewards
+from zpdrl.experience.checks import check_rewards, records_of
+from zpdrl.experience.layout import TERMINATED, Layout
+from zpdrl.registry import chunks
 from zpdrl.registry.catalogue import label
 from zpdrl.registry.store import END, Table, Transaction
 from zpdrl.teaching.windows import MAX_SNAPSHOTS, full_windows, stands_alone
@@ -49,6 +51,11 @@ def cut_by_hand(txn: Transaction, recording: Recording, start: int, stop: int, s
             f"It must lie from {earliest}, the last snapshot's start, to {recording.steps}."
         )
     check_rewards([score or 0.0], "score")
+    if score is None and not any(episodes(txn, recording.id, start, stop)):
+        raise FailedPreconditionError(
+            f"No episode of {label(recording)} ended from step {start} to {stop}, so a snapshot there has no score. "
+            "Give it one, or choose a longer window."
+        )
     snapshot = _window(txn, recording, start, stop, score)
     last = recording.snapshots[-1] if recording.snapshots else None
     if last and (last.start, last.stop, last.score) == (start, stop, snapshot.score):
@@ -62,6 +69,8 @@ def cut_by_hand(txn: Transaction, recording: Recording, start: int, stop: int, s
 def cut_remainder(txn: Transaction, recording: Recording) -> Snapshot:
     """Puts the steps after the last window into a snapshot, unless snapshots were cut by hand. Returns the last."""
     start, snapshots = _covered(recording), recording.snapshots
+    if not recording.steps:
+        raise FailedPreconditionError(f"{label(recording)} has no steps, so it cannot teach. Record some first.")
     if not snapshots:
         snapshots.append(_window(txn, recording, 0, recording.steps, None))
     elif recording.snapshot_every and start < recording.steps:
@@ -96,16 +105,28 @@ def _covered(recording: Recording) -> int:
 
 def _window(txn: Transaction, recording: Recording, start: int, stop: int, score: float | None) -> Snapshot:
     scores = [episode.score for episode in episodes(txn, recording.id, start, stop)]
-    if score is None and not scores:
-        raise FailedPreconditionError(
-            f"No episode of {label(recording)} ended from step {start} to {stop}, so a snapshot there has no score. "
-            "The steps are kept. Record for longer, or cut a snapshot by hand with a score."
-        )
+    if score is None:
+        score = math.fsum(scores) / len(scores) if scores else _unfinished_score(txn, recording)
     return Snapshot(
         index=len(recording.snapshots),
         start=start,
         stop=stop,
-        score=math.fsum(scores) / len(scores) if score is None else score,
+        score=score,
         episodes=len(scores),
         cut_step=recording.steps,
     )
+
+
+def _unfinished_score(txn: Transaction, recording: Recording) -> float:
+    """For a recording in which no episode ended: the mean sum of rewards of those that it began."""
+    layout, total, begun = Layout(recording.environment), 0.0, 0
+    # Where a lane's last step ended a life, its next one goes on with the same game.
+    lost_life: set[int] = set()
+    for chunk in chunks.headers(txn, recording.id, 0):
+        records = records_of(layout, chunk)
+        total += float(records["reward"].sum())
+        for step in records[(records["back"] == 0) | (records["flags"] != 0)]:
+            lane = int(step["lane"])
+            begun += not step["back"] and lane not in lost_life
+            (lost_life.add if step["flags"] & TERMINATED else lost_life.discard)(lane)
+    return total / max(begun, 1)
