@@ -16,13 +16,14 @@ import sys
 import tempfile
 import time
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from multiprocessing import get_context
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import gymnasium as gym
+import h5py
 import numpy as np
 from measuring import row, table
 
@@ -76,6 +77,19 @@ def remove_notes(path: Path) -> None:
         archive.comment = b""  # Makes it write its table of contents again.
 
 
+def as_hdf5(npz: Path, path: Path) -> None:
+    """As D4RL writes it. zpdrl exports no such file."""
+    with np.load(npz) as arrays, h5py.File(path, "w") as file:
+        for name in arrays:
+            file.create_dataset(name, data=arrays[name], compression="gzip")
+
+
+def in_another_process(function: Callable[..., None], *arguments: object) -> None:
+    """Because a child's peak memory starts from its parent's."""
+    with get_context("spawn").Pool(1) as pool:
+        pool.apply(function, arguments)
+
+
 def measure(registry: Path, *arguments: object) -> str:
     command = [sys.executable, "-m", "zpdrl.cli", *map(str, arguments), "--registry", str(registry)]
     started = time.perf_counter()
@@ -95,9 +109,7 @@ def main() -> None:
     table("Whole commands", "Data", "Steps", "Command", "Time and peak memory")
     for data, count in itertools.product(arguments.data, arguments.steps):
         with tempfile.TemporaryDirectory() as scratch, connect(registry := Path(scratch, "registry")):
-            # In another process, because a child's peak memory starts from its parent's.
-            with get_context("spawn").Pool(1) as pool:
-                pool.apply(record, (registry, data, count))
+            in_another_process(record, registry, data, count)
             row(data, f"{count:,}", "verify", measure(registry, "store", "verify"))
             row(data, f"{count:,}", "backup", measure(registry, "store", "backup", Path(scratch, "backup")))
             for name in arguments.formats:
@@ -114,6 +126,9 @@ def main() -> None:
                 for flags in ([], ["--by-return"])[: 1 + arguments.by_return]:
                     figure = measure(registry, "teachers", "import", path, "--name", f"{name}{len(flags)}", *flags)
                     row(data, f"{count:,}", " ".join(["import", name, *flags]), figure)
+                if (data, name) == ("vectors", "npz"):
+                    in_another_process(as_hdf5, path, copy := path.with_suffix(".hdf5"))
+                    row(data, f"{count:,}", "import hdf5", measure(registry, "teachers", "import", copy, "--name", "h"))
                 shutil.rmtree(path.parent)
 
 

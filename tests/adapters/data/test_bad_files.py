@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+from stable_baselines3 import DQN
 
 from tests.adapters.data.datasets import CircularBuffer, assert_same_teacher, episodes_as_arrays
 from zpdrl.adapters.data import import_teacher
@@ -146,3 +148,12 @@ def test_an_interrupted_import_leaves_nothing_and_a_taken_name_is_kept(registry,
     with pytest.raises(AlreadyExistsError):
         import_teacher(registry, tmp_path / "demos.npz", "demos")
     assert registry.teachers() == [teacher]
+
+
+def test_a_model_is_refused_with_the_command_that_records_it(refused, tmp_path):
+    model = DQN("MlpPolicy", "CartPole-v1", buffer_size=1, device="cpu")
+    model.save(tmp_path / "model.zip")
+    torch.save(model.policy.state_dict(), tmp_path / "policy.pt")
+    command = "zpdrl teachers record ENV --policy FILE:FUNCTION --episodes N --name NAME"
+    refused(tmp_path / "model.zip", f"Stable-Baselines model.*{command}")
+    refused(tmp_path / "policy.pt", f"pickled.*{command}")

@@ -71,3 +71,10 @@ def test_preprocessing_is_given_as_assignments(zpdrl, registry, tmp_path):
         zpdrl(*command, "clipped")
     zpdrl(*command, "reward = clipped")
     assert registry.teacher("demos").preprocessing["reward"] == "clipped"
+
+
+def test_an_import_takes_a_description_and_tags(zpdrl, registry, tmp_path):
+    np.savez(tmp_path / "demos.npz", **episodes_as_arrays([2, 3]))
+    options = ["--name", "demos", "--description", "By hand", "--tag", "human", "--tag", "old"]
+    zpdrl("teachers", "import", tmp_path / "demos.npz", *options)
+    assert (registry.teacher("demos").description, registry.teacher("demos").tags) == ("By hand", ["human", "old"])

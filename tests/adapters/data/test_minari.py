@@ -9,7 +9,7 @@ import pytest
 from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
 
-from tests.adapters.data.datasets import read_all, record, three_lanes
+from tests.adapters.data.datasets import Plane, read_all, record, three_lanes
 from tests.counting import Counting, Player, Spy
 from zpdrl.adapters.data import export_teacher, import_teacher
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
@@ -160,3 +160,81 @@ def test_dict_spaces_load_in_minari(registry, root):
     assert dataset[2].observations["deep"]["dice"][1:].tolist() == [
         s.next_obs["deep"]["dice"].tolist() for s in log[3:]
     ]
+
+
+def halved():
+    return gym.wrappers.ClipReward(gym.wrappers.RecordEpisodeStatistics(gym.make("CartPole-v1")), 0, 0.5)
+
+
+class SquaredReward(gym.RewardWrapper, gym.utils.RecordConstructorArgs):
+    def __init__(self, env):
+        gym.utils.RecordConstructorArgs.__init__(self)
+        super().__init__(env)
+
+    def reward(self, reward):
+        return reward**2
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        halved,
+        lambda: SquaredReward(gym.wrappers.RecordEpisodeStatistics(gym.make("CartPole-v1"))),
+        lambda: gym.wrappers.FrameStackObservation(gym.make("CartPole-v1"), 2, padding_type="zero"),
+        lambda: gym.make("FrozenLake-v1", desc=["SF", "HG"], max_episode_steps=9),
+    ],
+    ids=["clipped", "own-wrapper", "stacked", "own-map"],
+)
+def test_a_dataset_teaches_the_environment_that_made_it(registry, make):
+    written_by_minari(make())
+    for name, env in (("unnamed", None), ("named", make())):
+        import_teacher(registry, "mine/demos-v0", name, env=env)
+        registry.lesson(name, make()).close()
+
+
+@pytest.mark.parametrize(
+    ("make", "named", "message"),
+    [
+        (lambda: gym.wrappers.RescaleAction(gym.make("Pendulum-v1"), -1, 1), lambda: "Pendulum-v1", r"from \[-1.\]"),
+        (halved, lambda: gym.make("CartPole-v1"), "reward: clipped to 0..0.5 in the dataset, raw"),
+        (lambda: gym.make("CartPole-v1"), halved, "reward: raw in the dataset"),
+        (lambda: gym.make("Pendulum-v1", g=3), lambda: gym.make("Pendulum-v1"), "g: 3 in the dataset, 10"),
+        (lambda: gym.make("CartPole-v1", max_episode_steps=9), lambda: gym.make("CartPole-v1"), "steps: 9 in"),
+        (lambda: gym.wrappers.NormalizeObservation(gym.make("CartPole-v1")), lambda: None, "running statistics"),
+    ],
+    ids=["bounds", "wrapper", "no-wrapper", "argument", "time-limit", "drift"],
+)
+def test_a_named_environment_hides_nothing_that_the_dataset_says(registry, make, named, message):
+    written_by_minari(make(), episodes=1)
+    with pytest.raises(FailedPreconditionError, match=message):
+        import_teacher(registry, "mine/demos-v0", "demos", env=named())
+
+
+def test_with_an_id_the_datasets_arguments_and_that_ids_other_defaults_are_kept(registry):
+    written_by_minari(gym.make("FrozenLake-v1", is_slippery=False, max_episode_steps=9))
+    arguments = import_teacher(registry, "mine/demos-v0", "demos", env="FrozenLake-v1").arguments
+    assert (arguments["is_slippery"], arguments["max_episode_steps"]) == ("false", "9")
+    assert "SFFF" in arguments["desc"]
+
+
+@pytest.mark.parametrize("data_format", ["hdf5", "arrow"])
+def test_text_is_left_out_and_a_tuple_is_flattened_with_no_environment(registry, data_format):
+    space = spaces.Dict(task=spaces.Text(8), at=spaces.Tuple([spaces.Discrete(2), spaces.Box(0, 9, (1,))]))
+    seen = {"task": ["fetch"] * 2, "at": (np.array([1, 0]), np.array([[3], [4]], np.float32))}
+    episode = EpisodeBuffer(observations=seen, actions=[0], rewards=[1.0], terminations=[True], truncations=[False])
+    known = {"observation_space": space, "action_space": spaces.Discrete(2), "data_format": data_format}
+    minari.create_dataset_from_buffers("task-v0", [episode], **known)
+    import_teacher(registry, "task-v0", "demos")
+    steps = read_all(registry, "demos")
+    assert (steps["obs"].tolist(), steps["next_obs"].tolist()) == ([[0, 1, 3]], [[1, 0, 4]])
+
+
+def test_an_environment_may_leave_keys_out(registry):
+    space = spaces.Dict(task=spaces.Text(8), at=spaces.Discrete(5), goal=spaces.Discrete(5))
+    seen = {"task": ["fetch"] * 2, "at": np.array([1, 2]), "goal": np.array([4, 4])}
+    episode = EpisodeBuffer(observations=seen, actions=[0], rewards=[1.0], terminations=[True], truncations=[False])
+    env = Plane()
+    minari.create_dataset_from_buffers("task-v0", [episode], observation_space=space, action_space=env.action_space)
+    env.observation_space = spaces.Dict(at=space["at"])
+    import_teacher(registry, "task-v0", "demos", env=env)
+    assert [list(field.path) for field in registry.environment("demos").observation] == [["at"]]

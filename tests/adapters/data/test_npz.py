@@ -142,3 +142,11 @@ def test_changed_rewards_mean_that_the_score_is_lost(registry, imported):
             "reward": "clipped",
             "score": "learning",
         }
+
+
+def test_stable_baselines_2s_last_episode_is_whole(registry, imported):
+    arrays = episodes_as_arrays([2, 3, 4])
+    own = {"episode_starts": arrays["observations"][:, 1] == 0, "episode_returns": np.array([2.0, 6, 12])}
+    own["actions"] = arrays["actions"][:, None]
+    steps = imported(arrays | own, ["next_observations", "terminals", "timeouts"])
+    assert (scores(registry), steps["action"].shape) == ([2, 6, 12], (9,))

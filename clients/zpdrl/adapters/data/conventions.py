@@ -53,9 +53,9 @@ def infer_conventions(source: Source, converter: Converter, given: TimeLimit) ->
         marks = marks.compared_part()
         _require_order(marks)
     has_dummies = not late and _has_dummy_rows(marks, contents, given.steps)
-    if not (has_dummies or marks.broken.any() or contents.has_boundaries):
-        late = _late_by_limit(marks, given.steps)
-        marks = marks.moved_up(late)
+    if not (has_dummies or contents.has_boundaries or "truncated" in late or marks.broken[marks.truncated].any()):
+        more = _late_by_limit(marks, given.steps) or (() if given.is_certain else _late_by_limit(marks, None))
+        marks, late = marks.moved_up(more), late + more
 
     ending: tuple[str, ...] = _BOTH
     if contents.has_boundaries and not (has_dummies or has_lives):
@@ -118,19 +118,20 @@ def _require_order(marks: Survey) -> None:
 
 
 def _ends_on_limit(marks: Survey, limit: int | None, has_dummies: bool = False) -> int:
-    """How many flags fall on the time limit, or 0 if most timeouts don't. An unknown limit needs three to show it."""
+    """The flags on the time limit, less the timeouts that are off it. An unknown limit needs three to show it."""
     episodes = _Episodes.of(marks, marks.flagged, has_dummies)
     timeouts = episodes.lengths[episodes.truncated] % (limit or episodes.lengths.max(initial=1)) == 0
     if len(timeouts) and not _most(timeouts):
         return 0
     if not limit:
         return int(timeouts.sum()) if timeouts.sum() >= 3 else 0
-    return int(timeouts.sum() + (episodes.lengths[episodes.terminated & ~episodes.truncated] == limit).sum())
+    terminals = episodes.lengths[episodes.terminated & ~episodes.truncated] == limit
+    return int(timeouts.sum() - (~timeouts).sum() + terminals.sum())
 
 
 def _late_by_limit(marks: Survey, limit: int | None) -> tuple[str, ...]:
     """The flags that fall on the time limit once they are moved up a row."""
-    readings = [("truncated",), *([_BOTH] if marks.terminated.any() else [])]
+    readings = [("truncated",), *([_BOTH] if marks.terminated.any() and not marks.broken.any() else [])]
     fits = [_ends_on_limit(marks.moved_up(flags), limit) for flags in readings]
     if max(fits) <= _ends_on_limit(marks, limit):
         return ()
@@ -223,7 +224,7 @@ def _with_limit(
     flagged = flagged if found.ending_flags == _BOTH else flagged[(marks.edge | marks.truncated)[flagged]]
     has_resets = contents.has_next_obs and not found.has_dummy_rows and _most(~marks.broken[flagged])
     shows_ends = contents.has_boundaries or (contents.has_next_obs and not has_resets and not found.has_dummy_rows)
-    limit = given.steps if given.is_certain else _limit_of(episodes, contents, given, shows_ends)
+    limit = given.steps if given.is_certain else _limit_of(episodes, contents, given, shows_ends, marks.are_varied)
     if limit is None and not (shows_ends or contents.has_timeouts or contents.flag == "dones"):
         raise InvalidArgumentError(
             "it has neither timeouts nor next_observations that show them, so episodes that ended at a time limit "
@@ -241,40 +242,46 @@ def _with_limit(
         has_resets |= bool(limit) and not shows_ends and lengths.max() > limit
     has_no_timeouts = not contents.has_timeouts and contents.flag != "dones"
     fills = not shows_ends and on_limit[should_be_on_limit].all() and (given.is_certain or is_shown or has_no_timeouts)
-    filled = ((lengths - 1 + found.has_dummy_rows) // period).sum() if limit and fills else 0
+    is_outlasted = bool(limit and lengths.max() > limit)
 
-    timeouts = episodes.terminated[episodes.timed | on_limit]
+    # One time limit without the terminal flag shows that the flag is for terminal states alone.
     is_pure = contents.flag == "terminated" or (episodes.truncated & ~episodes.terminated).any()
-    unflagged = filled + (~timeouts).sum()
+    is_pure |= contents.flag == "terminals" and (is_outlasted or (episodes.timed & ~episodes.terminated).any())
     return replace(
         found,
         time_limit=limit,
-        shows_limit=is_shown or bool(filled),
-        flags_every_end=not is_pure and (not unflagged or timeouts.sum() > unflagged),
+        shows_limit=is_shown or is_outlasted,
+        flags_every_end=not is_pure,
         has_resets_in_next_obs=has_resets,
         fills_in_timeouts=bool(fills),
         unflagged_are_timeouts=has_no_timeouts and bool(contents.flag) and not (lengths[episodes.timed] == limit).any(),
     )
 
 
-def _limit_of(episodes: _Episodes, contents: Contents, given: TimeLimit, shows_ends: bool) -> int | None:
+def _limit_of(
+    episodes: _Episodes, contents: Contents, given: TimeLimit, shows_ends: bool, are_varied: bool
+) -> int | None:
     """The limit that the data shows, or else the id's."""
     longest, timed = int(episodes.lengths.max()), episodes.lengths[episodes.timed]
     is_multiple = given.steps and longest % given.steps == 0
     if (timed == longest).sum() > 1 and _most(timed == longest) and (shows_ends or not is_multiple):
         return longest
-    if len(timed) > 2 and not (shows_ends or given.steps):
+    if len(timed) > 2 and not contents.has_boundaries and not (shows_ends and are_varied):
         usual = int(np.bincount(timed).argmax())
-        if (timed % usual == 0).mean() > 0.9 and longest > usual > 1:
+        if (timed % usual == 0).mean() > 0.9 and longest > usual > 1 and not (given.steps and usual % given.steps == 0):
             raise InvalidArgumentError(
                 f"its timeouts fall every {usual:,} steps, but an episode has {longest:,}, so some may be missing. "
                 f"{_GIVE_LIMIT}"
             )
     may_be_timeouts = not len(timed) and not contents.has_timeouts and contents.flag != "terminated"
-    piled, below = ((episodes.lengths[episodes.terminated] == length).sum() for length in (longest, longest - 1))
-    if may_be_timeouts and piled > max(below, 1) and longest > (given.steps or (longest if given.has_env else 1)):
+    # Flags that are a row late lengthen the first episode.
+    longest = int(episodes.lengths[1:].max(initial=0))
+    lengths = episodes.lengths[episodes.terminated]
+    piled, below = (lengths == longest).sum(), (lengths == longest - 1).sum()
+    is_pile = piled > (max(2 * below, 2) if given.has_env else max(below, 1))
+    if may_be_timeouts and is_pile and longest > (given.steps or (longest if given.has_env else 1)):
         raise InvalidArgumentError(
-            f"{piled:,} episodes end after {longest:,} steps and none is longer, but no flag tells a time limit from a "
+            f"{piled:,} episodes end after {longest:,} steps, but no flag tells a time limit from a "
             f"terminal state. {_GIVE_LIMIT}"
         )
     return given.steps

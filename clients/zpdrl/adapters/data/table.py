@@ -95,7 +95,7 @@ class Table:
 
     def _require(self, names: list[str], is_episode: bool) -> None:
         others = f"only {', '.join(names[:20]) or 'other things'}"
-        if {"obs", "action"} <= self._columns.keys() and "reward" not in self._columns:
+        if "action" in self._columns and "reward" not in self._columns:
             raise InvalidArgumentError(
                 f"it has no 'rewards', {others}. A teacher is ranked and learnt from by its rewards, so add them, or "
                 "record the policy itself with `zpdrl teachers record`."

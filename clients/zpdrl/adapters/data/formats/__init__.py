@@ -72,8 +72,8 @@ def _open_file(path: Path, files: ExitStack) -> tuple[Source, Notes | None]:
         return _optional("hdf5", "hdf5").open_hdf5(path, files), None
     if not start.startswith(b"PK"):
         raise InvalidArgumentError(
-            f"it is not an .npz or HDF5 file. Give {_KINDS}. Read a CSV or Parquet log with pandas, and pass its "
-            "columns to import_teacher."
+            "it is not an .npz or HDF5 file. If it is a log in another format, such as CSV or Parquet, read it in "
+            "Python and pass its columns to import_teacher."
         )
     archive = files.enter_context(ZipFile(path))
     return open_npz(archive), Notes(archive) if has_notes(archive) else None
