@@ -90,6 +90,13 @@ def test_a_goal_flag_with_no_other_sign_of_an_end_is_refused(imported):
         imported(with_goals(timed_out(20, 4)), ["next_observations", "timeouts"], time_limit=0)
 
 
+def test_lone_terminals_between_regular_timeouts_are_refused(imported):
+    arrays = timed_out(200, 2)
+    arrays["terminals"][50] = True
+    with pytest.raises(InvalidArgumentError, match="in row 50 and others, the terminal flag may mark a goal"):
+        imported(arrays, ["next_observations"], env="Plane-v0")
+
+
 def test_a_goal_that_is_first_reached_after_the_surveyed_observations(registry, imported, monkeypatch):
     monkeypatch.setattr(survey, "_FEWEST_BYTES", 1)
     arrays = timed_out(20, 8)

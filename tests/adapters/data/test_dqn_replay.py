@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pytest
 
-from tests.adapters.data.datasets import CircularBuffer, read_all
+from tests.adapters.data.datasets import CircularBuffer, read_all, scores
 from tests.counting import Counting, Player, Spy, stacked
 from zpdrl.adapters.data import import_teacher
 from zpdrl.errors import InvalidArgumentError
@@ -33,10 +33,6 @@ def assert_steps_are(registry, expected):
         assert (steps["action"][i], steps["terminated"][i]) == (step.action, step.terminated)
 
 
-def scores(registry):
-    return [episode.score for episode in registry.episodes("dqn")]
-
-
 @pytest.mark.parametrize("saves", [[40], [10, 25, 40]], ids=["one", "overlapping"])
 def test_stacks_are_rebuilt_as_the_agent_saw_them(registry, tmp_path, saves, any_piece_size):
     log, buffer = play(40), CircularBuffer(tmp_path / "replay_logs", 100)
@@ -46,7 +42,7 @@ def test_stacks_are_rebuilt_as_the_agent_saw_them(registry, tmp_path, saves, any
             buffer.save(count)
     teacher = import_teacher(registry, tmp_path, "dqn")
     assert_steps_are(registry, log[:-1])  # The last step has no next frame.
-    assert scores(registry) == [1, 2, 5, 9, 1, 2, 5, 9, 1, 2]
+    assert scores(registry, "dqn") == [1, 2, 5, 9, 1, 2, 5, 9, 1, 2]
     assert teacher.preprocessing == {"life_terminal": "false", "reward": "clipped", "score": "learning"}
 
 
@@ -67,7 +63,7 @@ def test_episodes_run_on_across_checkpoints(registry, tmp_path, any_piece_size):
     # Three checkpoints hold rows 0 to 58, and the last one starts at 60. Row 59 was step 47.
     import_teacher(registry, tmp_path, "dqn")
     assert_steps_are(registry, log[:46] + log[48:])
-    assert scores(registry) == [12] * 4
+    assert scores(registry, "dqn") == [12] * 4
 
 
 def test_checkpoints_are_read_in_numeric_order(registry, tmp_path):
@@ -88,7 +84,7 @@ def test_an_episode_whose_start_was_overwritten_has_no_score(registry, tmp_path)
     buffer.save(0)
     import_teacher(registry, tmp_path, "dqn")
     assert_steps_are(registry, log[9:])
-    assert scores(registry) == [14]
+    assert scores(registry, "dqn") == [14]
 
 
 def test_a_time_limit_without_a_terminal_leads_nowhere(registry, tmp_path, any_piece_size):
@@ -100,7 +96,17 @@ def test_a_time_limit_without_a_terminal_leads_nowhere(registry, tmp_path, any_p
     import_teacher(registry, tmp_path, "dqn")
     assert_steps_are(registry, log[:7] + log[8:])
     assert np.flatnonzero(read_all(registry, "dqn")["truncated"]).tolist() == [6]
-    assert scores(registry) == [4, 4, 4]
+    assert scores(registry, "dqn") == [4, 4, 4]
+
+
+def test_a_terminal_on_the_time_limit_is_a_time_limit(registry, tmp_path):
+    log, buffer = play(10, lengths=[4, 6]), CircularBuffer(tmp_path, 50)
+    for step in log:
+        add(buffer, step)
+    buffer.save(0)
+    import_teacher(registry, tmp_path, "dqn", time_limit=6)
+    assert_steps_are(registry, log[:-1])
+    assert scores(registry, "dqn") == [4, 6]
 
 
 def test_a_black_screen_is_not_padding(registry, tmp_path):
@@ -118,4 +124,4 @@ def test_unclipped_rewards_have_to_be_declared(registry, tmp_path):
     with pytest.raises(InvalidArgumentError, match="reward=raw"):
         import_teacher(registry, tmp_path, "dqn")
     teacher = import_teacher(registry, tmp_path, "dqn", preprocessing={"reward": "raw"})
-    assert (teacher.preprocessing["score"], scores(registry)) == ("game", [7])
+    assert (teacher.preprocessing["score"], scores(registry, "dqn")) == ("game", [7])

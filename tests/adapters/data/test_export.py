@@ -1,4 +1,5 @@
 import gzip
+import json
 
 import gymnasium as gym
 import numpy as np
@@ -141,6 +142,17 @@ def test_by_return_keeps_a_games_lives_together_and_its_raw_score(registry, tmp_
     assert registry.episodes("sorted") == [(2, 6), (5, 6), (10, 15), (15, 15)]
     assert read_all(registry, "sorted")["obs"][:, -1, -1].tolist() == [0, 1, 2] * 2 + [0, 1, 2, 3, 4] * 2 + [0, 0]
     assert ([each.score for each in teacher.snapshots], teacher.preprocessing["score"]) == ([6, 15], "game")
+
+
+def test_notes_without_a_description_or_tags_import(registry, tmp_path):
+    lanes(registry)
+    export_teacher(registry, "teacher", tmp_path / "out.npz")
+    arrays = dict(np.load(tmp_path / "out.npz"))
+    manifest = json.loads(arrays["zpdrl/manifest"].tobytes())
+    released = json.dumps({key: manifest[key] for key in ("version", "environment", "settings", "snapshots")})
+    np.savez(tmp_path / "old.npz", **arrays | {"zpdrl/manifest": np.frombuffer(released.encode(), np.uint8)})
+    import_teacher(registry, tmp_path / "old.npz", "old")
+    assert_same_teacher(registry, "teacher", "old")
 
 
 def test_notes_that_no_longer_fit_are_refused(registry, tmp_path):

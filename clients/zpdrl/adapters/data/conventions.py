@@ -8,33 +8,20 @@ on resetting: it pays nothing, has no flag, and leads from one episode's last ob
 """
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from zpdrl.adapters.data.endings import Conventions, step_numbers
 from zpdrl.adapters.data.source import Contents, Source
-from zpdrl.adapters.data.survey import Survey, survey
+from zpdrl.adapters.data.survey import BOTH_FLAGS, Episodes, Survey, most, survey
+from zpdrl.adapters.data.time_limits import TimeLimit, with_time_limit
 from zpdrl.adapters.data.values import Converter
 from zpdrl.errors import InvalidArgumentError
 from zpdrl.experience.leaf import Array
 
-_BOTH = ("terminated", "truncated")
-_GIVE_LIMIT = "Name the environment (--env), or give the limit (--time-limit N, or 0 for none)."
 _SAY_WHERE = "Add next_observations, or an array `episode` with each row's episode."
 # Rewards this unlikely in real steps are those of dummy rows.
 _NO_CHANCE = 1e-3
-
-
-class TimeLimit(NamedTuple):
-    """What the caller knows of the limit."""
-
-    # None if unknown, and 0 for none.
-    steps: int | None
-    # An id gives only a default, which the data may show to have been changed.
-    is_certain: bool
-    # Whether an environment was named, whatever its limit.
-    has_env: bool
 
 
 def infer_conventions(source: Source, converter: Converter, given: TimeLimit) -> Conventions:
@@ -42,7 +29,7 @@ def infer_conventions(source: Source, converter: Converter, given: TimeLimit) ->
     has_lives = converter.layout.environment.preprocessing.get("life_terminal") == "true"
     if contents.is_standard:
         return Conventions(
-            given.steps or 0, ending_flags=_BOTH if has_lives else (), flags_every_end=contents.flag == "dones"
+            given.steps or 0, ending_flags=BOTH_FLAGS if has_lives else (), flags_every_end=contents.flag == "dones"
         )
     marks = survey(source, converter)
     if not len(marks.edge):
@@ -57,7 +44,7 @@ def infer_conventions(source: Source, converter: Converter, given: TimeLimit) ->
         more = _late_by_limit(marks, given.steps) or (() if given.is_certain else _late_by_limit(marks, None))
         marks, late = marks.moved_up(more), late + more
 
-    ending: tuple[str, ...] = _BOTH
+    ending: tuple[str, ...] = BOTH_FLAGS
     if contents.has_boundaries and not (has_dummies or has_lives):
         ending = ()
     elif not (has_dummies or has_lives) and _has_goal_flags(marks, given.steps):
@@ -65,29 +52,7 @@ def infer_conventions(source: Source, converter: Converter, given: TimeLimit) ->
     ends = np.logical_or.reduce([marks.edge, marks.broken, *(getattr(marks, flag) for flag in ending)])
     marks = replace(marks, terminated=marks.terminated & np.append(ends[:-1], True))
     found = Conventions(ending_flags=ending, late_flags=late, has_dummy_rows=has_dummies)
-    return _with_limit(found, marks, _Episodes.of(marks, ends, has_dummies), contents, given)
-
-
-class _Episodes(NamedTuple):
-    """One entry for each stretch of rows between ends, the last included."""
-
-    lengths: Array
-    terminated: Array
-    truncated: Array
-    # Whether a time limit may have ended it, because it has a timeout or ends with no flag.
-    timed: Array
-
-    @classmethod
-    def of(cls, marks: Survey, ends: Array, has_dummies: bool) -> "_Episodes":
-        last = np.append(np.flatnonzero(ends[:-1]), len(ends) - 1)
-        lengths = step_numbers(ends, ends & marks.flagged & has_dummies)[last]
-        last, lengths = last[lengths > 0], lengths[lengths > 0]
-        terminated, truncated = marks.terminated[last], marks.truncated[last]
-        return cls(lengths, terminated, truncated, truncated | (~terminated & (last < len(ends) - 1)))
-
-
-def _most(booleans: Array) -> bool:
-    return 2 * int(booleans.sum()) > len(booleans)
+    return with_time_limit(found, marks, Episodes.of(marks, ends, has_dummies), contents, given)
 
 
 def _late_by_breaks(marks: Survey) -> tuple[str, ...]:
@@ -96,14 +61,15 @@ def _late_by_breaks(marks: Survey) -> tuple[str, ...]:
 
     def is_late(flags: Array) -> bool:
         on_time, late = ends[flags[: len(ends)]], ends[:-1][flags[1 : len(ends)]]
-        return _most(late) and late.sum() > on_time.sum()
+        return most(late) and late.sum() > on_time.sum()
 
-    return tuple(flag for flag in _BOTH if is_late(getattr(marks, flag)))
+    return tuple(flag for flag in BOTH_FLAGS if is_late(getattr(marks, flag)))
 
 
 def _require_order(marks: Survey) -> None:
+    """Refuses breaks that are too many for gaps, or that keep coming just after a flag."""
     breaks = marks.broken[~marks.flagged & ~marks.edge]
-    if _most(breaks):
+    if most(breaks):
         raise InvalidArgumentError(
             f"in {breaks.sum():,} of {len(breaks):,} rows that end no episode, next_observations is not the next row's "
             "observation, so episodes and their returns are unknown. Save whole episodes one after another, not "
@@ -119,9 +85,9 @@ def _require_order(marks: Survey) -> None:
 
 def _ends_on_limit(marks: Survey, limit: int | None, has_dummies: bool = False) -> int:
     """The flags on the time limit, less the timeouts that are off it. An unknown limit needs three to show it."""
-    episodes = _Episodes.of(marks, marks.flagged, has_dummies)
+    episodes = Episodes.of(marks, marks.flagged, has_dummies)
     timeouts = episodes.lengths[episodes.truncated] % (limit or episodes.lengths.max(initial=1)) == 0
-    if len(timeouts) and not _most(timeouts):
+    if len(timeouts) and not most(timeouts):
         return 0
     if not limit:
         return int(timeouts.sum()) if timeouts.sum() >= 3 else 0
@@ -131,7 +97,7 @@ def _ends_on_limit(marks: Survey, limit: int | None, has_dummies: bool = False) 
 
 def _late_by_limit(marks: Survey, limit: int | None) -> tuple[str, ...]:
     """The flags that fall on the time limit once they are moved up a row."""
-    readings = [("truncated",), *([_BOTH] if marks.terminated.any() and not marks.broken.any() else [])]
+    readings = [("truncated",), *([BOTH_FLAGS] if marks.terminated.any() and not marks.broken.any() else [])]
     fits = [_ends_on_limit(marks.moved_up(flags), limit) for flags in readings]
     if max(fits) <= _ends_on_limit(marks, limit):
         return ()
@@ -143,6 +109,7 @@ def _late_by_limit(marks: Survey, limit: int | None) -> tuple[str, ...]:
 
 
 def _has_dummy_rows(marks: Survey, contents: Contents, limit: int | None) -> bool:
+    """Whether the rows after episodes' ends are dummies. The rewards may tell, or else the starts, or the limit."""
     flagged = marks.flagged
     period = limit + 1 if limit and not contents.has_timeouts and not contents.has_boundaries else 0
     numbers = step_numbers(flagged, flagged, period)
@@ -152,7 +119,7 @@ def _has_dummy_rows(marks: Survey, contents: Contents, limit: int | None) -> boo
     if (
         not len(rows)
         or (marks.unpaid & ~flagged)[rows].mean() < 0.9
-        or _most(marks.broken[rows[rows <= marks.compared] - 1])
+        or most(marks.broken[rows[rows <= marks.compared] - 1])
     ):
         return False
     # Some tasks pay nothing in their first steps, so those are the ones to compare with.
@@ -166,7 +133,7 @@ def _has_dummy_rows(marks: Survey, contents: Contents, limit: int | None) -> boo
     if len(compared) > 1 and marks.restarts[compared].all():
         return True
     with_dummies, without = _ends_on_limit(marks, limit, True), _ends_on_limit(marks, limit)
-    late = max(_ends_on_limit(marks.moved_up(flags), limit) for flags in (("truncated",), _BOTH))
+    late = max(_ends_on_limit(marks.moved_up(flags), limit) for flags in (("truncated",), BOTH_FLAGS))
     fewer, more = sorted([with_dummies, max(without, late)])
     # A terminal state may fall on the limit by chance.
     if more > fewer and (marks.truncated.any() or contents.flag == "dones" or (more > 2 and not fewer)):
@@ -189,99 +156,30 @@ def _has_goal_flags(marks: Survey, limit: int | None) -> bool:
     inner[-1] = False
     rows = np.flatnonzero(inner)
     compared = rows[rows < marks.compared]
-    lengths = _Episodes.of(marks, marks.flagged, False).lengths
+    lengths = Episodes.of(marks, marks.flagged, False).lengths
     # Some games are often over in one step, but then the others are short too.
     stays_on = (
         bool(len(rows))
-        and _most(marks.terminated[rows + 1])
+        and most(marks.terminated[rows + 1])
         and lengths[lengths > 1].sum() >= 5 * max(1, (lengths > 1).sum())
     )
+    # Where next_obs shows resets, a terminal that no reset follows is a goal, unless observations repeat by chance.
     if marks.broken.any() and (stays_on or not len(compared) or marks.broken[compared].any()):
         unbroken = ~marks.broken[compared]
-        return marks.are_varied or (unbroken.sum() > 2 and _most(unbroken))
+        return marks.are_varied or (unbroken.sum() > 2 and most(unbroken))
     if not len(rows) or (len(compared) and marks.restarts[compared].all()):
         return False
     # Time limits that keep their beat, whatever terminals come between them.
     beats = np.flatnonzero(marks.truncated | marks.broken)
     periods = np.diff(beats, prepend=-1)
     spanning = periods[np.unique(np.searchsorted(beats, rows[rows < beats.max(initial=0)]))]
-    is_periodic = _most(spanning == periods.max(initial=0)) and (periods == periods.max()).sum() > 1
-    if (limit and _most(spanning == limit)) or (is_periodic and (stays_on or marks.broken.any())):
+    is_periodic = most(spanning == periods.max(initial=0)) and (periods == periods.max()).sum() > 1
+    is_periodic |= most(spanning == limit)
+    if is_periodic and (stays_on or marks.broken.any()):
         return True
-    if stays_on or (is_periodic and not limit):
+    if stays_on or is_periodic:
         raise InvalidArgumentError(
             f"in row {rows[0]:,} and others, the terminal flag may mark a goal while the episode goes on, and nothing "
             f"shows where episodes end. {_SAY_WHERE}"
         )
     return False
-
-
-def _with_limit(
-    found: Conventions, marks: Survey, episodes: _Episodes, contents: Contents, given: TimeLimit
-) -> Conventions:
-    """Adds the time limit, and how the data marks it."""
-    flagged = np.flatnonzero(marks.flagged[: marks.compared])
-    flagged = flagged if found.ending_flags == _BOTH else flagged[(marks.edge | marks.truncated)[flagged]]
-    has_resets = contents.has_next_obs and not found.has_dummy_rows and _most(~marks.broken[flagged])
-    shows_ends = contents.has_boundaries or (contents.has_next_obs and not has_resets and not found.has_dummy_rows)
-    limit = given.steps if given.is_certain else _limit_of(episodes, contents, given, shows_ends, marks.are_varied)
-    if limit is None and not (shows_ends or contents.has_timeouts or contents.flag == "dones"):
-        raise InvalidArgumentError(
-            "it has neither timeouts nor next_observations that show them, so episodes that ended at a time limit "
-            "would be joined to the next. Give their limit (--time-limit N), or --time-limit 0 if every episode ends "
-            "in a terminal."
-        )
-    limit = limit or 0
-    lengths, period = episodes.lengths, max(limit + found.has_dummy_rows, 1)
-    on_limit = (lengths + found.has_dummy_rows) % period == 0 if limit else np.zeros(len(lengths), bool)
-    is_shown = bool((lengths[episodes.timed | episodes.terminated] == limit).any())
-
-    should_be_on_limit = (episodes.timed | (episodes.terminated & (contents.flag == "dones"))) & (lengths > limit)
-    if given.is_certain and contents.has_next_obs and not found.has_dummy_rows and not marks.broken.any():
-        shows_ends = contents.has_boundaries
-        has_resets |= bool(limit) and not shows_ends and lengths.max() > limit
-    has_no_timeouts = not contents.has_timeouts and contents.flag != "dones"
-    fills = not shows_ends and on_limit[should_be_on_limit].all() and (given.is_certain or is_shown or has_no_timeouts)
-    is_outlasted = bool(limit and lengths.max() > limit)
-
-    # One time limit without the terminal flag shows that the flag is for terminal states alone.
-    is_pure = contents.flag == "terminated" or (episodes.truncated & ~episodes.terminated).any()
-    is_pure |= contents.flag == "terminals" and (is_outlasted or (episodes.timed & ~episodes.terminated).any())
-    return replace(
-        found,
-        time_limit=limit,
-        shows_limit=is_shown or is_outlasted,
-        flags_every_end=not is_pure,
-        has_resets_in_next_obs=has_resets,
-        fills_in_timeouts=bool(fills),
-        unflagged_are_timeouts=has_no_timeouts and bool(contents.flag) and not (lengths[episodes.timed] == limit).any(),
-    )
-
-
-def _limit_of(
-    episodes: _Episodes, contents: Contents, given: TimeLimit, shows_ends: bool, are_varied: bool
-) -> int | None:
-    """The limit that the data shows, or else the id's."""
-    longest, timed = int(episodes.lengths.max()), episodes.lengths[episodes.timed]
-    is_multiple = given.steps and longest % given.steps == 0
-    if (timed == longest).sum() > 1 and _most(timed == longest) and (shows_ends or not is_multiple):
-        return longest
-    if len(timed) > 2 and not contents.has_boundaries and not (shows_ends and are_varied):
-        usual = int(np.bincount(timed).argmax())
-        if (timed % usual == 0).mean() > 0.9 and longest > usual > 1 and not (given.steps and usual % given.steps == 0):
-            raise InvalidArgumentError(
-                f"its timeouts fall every {usual:,} steps, but an episode has {longest:,}, so some may be missing. "
-                f"{_GIVE_LIMIT}"
-            )
-    may_be_timeouts = not len(timed) and not contents.has_timeouts and contents.flag != "terminated"
-    # Flags that are a row late lengthen the first episode.
-    longest = int(episodes.lengths[1:].max(initial=0))
-    lengths = episodes.lengths[episodes.terminated]
-    piled, below = (lengths == longest).sum(), (lengths == longest - 1).sum()
-    is_pile = piled > (max(2 * below, 2) if given.has_env else max(below, 1))
-    if may_be_timeouts and is_pile and longest > (given.steps or (longest if given.has_env else 1)):
-        raise InvalidArgumentError(
-            f"{piled:,} episodes end after {longest:,} steps, but no flag tells a time limit from a "
-            f"terminal state. {_GIVE_LIMIT}"
-        )
-    return given.steps

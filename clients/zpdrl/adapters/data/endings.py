@@ -41,7 +41,9 @@ class Conventions:
 def settled(layout: Layout, pieces: Iterable[Array], contents: Contents, conventions: Conventions) -> Iterator[Array]:
     """A reader's rows as true transitions, in runs with their flags and scores."""
     pieces = _moved_up(joined(pieces), conventions.late_flags) if conventions.late_flags else joined(pieces)
-    return with_inferred_next_obs(layout, _scored(_Splitter(layout, contents, conventions).split(pieces)))
+    runs = _scored(_Splitter(layout, contents, conventions).split(pieces))
+    has_every_next_obs = contents.has_next_obs and not conventions.has_resets_in_next_obs
+    return runs if has_every_next_obs else with_inferred_next_obs(layout, runs)
 
 
 def is_same(layout: Layout, rows: Array, prefix: str, others: Array) -> Array:

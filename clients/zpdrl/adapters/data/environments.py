@@ -11,8 +11,8 @@ from typing import Any
 
 import gymnasium as gym
 
-from zpdrl.adapters.data.conventions import TimeLimit
 from zpdrl.adapters.data.source import Origin
+from zpdrl.adapters.data.time_limits import TimeLimit
 from zpdrl.client.arguments import TIME_LIMIT
 from zpdrl.client.environments import describe
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError

@@ -96,7 +96,8 @@ def split_runs(rows: Array) -> Iterator[Array]:
 
 def as_steps(layout: Layout, rows: Array) -> Iterator[tuple[Step, float | None]]:
     """What `Recorder.append` takes."""
-    data, fields = rows.tobytes(), rows.dtype.fields
+    # As bytes first, because NumPy copies a structured array field by field.
+    data, fields = rows.view(np.uint8).tobytes(), rows.dtype.fields
     assert fields
 
     def values(role: str) -> list[list[bytes]]:

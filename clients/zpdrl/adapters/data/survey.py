@@ -1,19 +1,20 @@
 """The marks that episode ends leave in a dataset's first rows."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from zpdrl.adapters.data.endings import find_breaks, is_same
+from zpdrl.adapters.data.endings import find_breaks, is_same, step_numbers
 from zpdrl.adapters.data.rows import columns, joined, row_dtype, with_next
 from zpdrl.adapters.data.source import Source
 from zpdrl.adapters.data.values import Converter
 from zpdrl.experience.leaf import Array
 
+BOTH_FLAGS = ("terminated", "truncated")
 _MOST_ROWS = 1 << 20
 # Observations are large, so they are compared over a few MB, or further to take in a few ends.
-_FEWEST_BYTES, _MOST_BYTES, _FEWEST_ENDS = 4 << 20, 256 << 20, 3
+_FEWEST_BYTES, _MOST_BYTES, _FEWEST_ENDS = 4 << 20, 256 << 20, 2
 _IMAGE_BYTES = 1024
 
 
@@ -47,6 +48,28 @@ class Survey:
     def compared_part(self) -> Self:
         arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
         return replace(self, **{name: array[: self.compared] for name, array in arrays.items()})  # type: ignore[arg-type]
+
+
+class Episodes(NamedTuple):
+    """One entry for each stretch of rows between ends, the last included."""
+
+    lengths: Array
+    terminated: Array
+    truncated: Array
+    # Whether a time limit may have ended it, because it has a timeout or ends with no flag.
+    timed: Array
+
+    @classmethod
+    def of(cls, marks: Survey, ends: Array, has_dummies: bool) -> "Episodes":
+        last = np.append(np.flatnonzero(ends[:-1]), len(ends) - 1)
+        lengths = step_numbers(ends, ends & marks.flagged & has_dummies)[last]
+        last, lengths = last[lengths > 0], lengths[lengths > 0]
+        terminated, truncated = marks.terminated[last], marks.truncated[last]
+        return cls(lengths, terminated, truncated, truncated | (~terminated & (last < len(ends) - 1)))
+
+
+def most(booleans: Array) -> bool:
+    return 2 * int(booleans.sum()) > len(booleans)
 
 
 def survey(source: Source, converter: Converter) -> Survey:

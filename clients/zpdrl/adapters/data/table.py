@@ -39,7 +39,9 @@ class Column(Protocol):
     """An array that is read a few rows at a time."""
 
     shape: tuple[int, ...]
-    dtype: np.dtype[Any]
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
 
     def rows(self) -> AbstractContextManager[Take]: ...
 
@@ -48,7 +50,11 @@ class Sliced:
     """A column of anything that can be sliced, such as a NumPy or an HDF5 array."""
 
     def __init__(self, array: Any, decode: Callable[[Any], Array] = np.asarray) -> None:
-        self.shape, self.dtype, self._array, self._decode = array.shape or (), array.dtype, array, decode
+        self.shape, self._array, self._decode = array.shape or (), array, decode
+
+    @property
+    def dtype(self) -> Any:
+        return self._array.dtype
 
     @contextmanager
     def rows(self) -> Iterator[Take]:
@@ -79,7 +85,7 @@ class Table:
         self.steps = _count(self._column("reward"))
         starts = np.zeros(1, np.int64) if is_episode else self._find_starts()
         self._starts_midway = starts is not None and self.steps > 0 and 0 not in starts[:1]
-        self._starts = np.union1d([0], [0] if starts is None else starts)
+        self._starts = np.append(0, starts[starts > 0]) if starts is not None else np.zeros(1, np.int64)
         self._spare_obs = self._count_spare_obs(len(self._starts))
         flag: Any = "dones" if "done" in self._columns else None
         if "terminated" in self._columns:
@@ -249,12 +255,15 @@ class Table:
             nonlocal taken, last
             values = take(taken, len(rows) + int(rows["first"].sum()))
             taken += len(values)
-            values, last = values if rows["first"][0] else np.concatenate([last, values]), values[-1:]
-            if len(values) == len(rows) + 1:
-                rows[name], rows[f"next_{name}"] = values[:-1], values[1:]
+            obs, next_obs = rows[name], rows[f"next_{name}"]
+            if rows["first"][1:].any():
+                places = np.arange(len(rows)) + np.cumsum(rows["first"])
+                obs[:], next_obs[:] = values[places - 1], values[places]
             else:
-                places = np.arange(len(rows)) + np.cumsum(rows["first"]) - rows["first"][0]
-                rows[name], rows[f"next_{name}"] = values[places], values[places + 1]
+                obs[0], obs[1:], next_obs[:] = values[0], values[-len(rows) : -1], values[-len(rows) :]
+            if not rows["first"][0]:
+                obs[0] = last
+            last = values[-1]
 
         return fill
 

@@ -81,9 +81,8 @@ class Converter:
 
     def _check_range(self, leaf: Leaf, values: Array) -> None:
         low, high = self._bounds[leaf]
-        if values.dtype.kind in "iu" and np.max(low) <= np.iinfo(values.dtype).min <= 0:  # noqa: SIM102
-            if np.min(high) >= np.iinfo(values.dtype).max:
-                return  # As in images, which are too large to search in vain.
+        if values.dtype == np.uint8 and np.max(low) <= 0 and np.min(high) >= 255:
+            return  # Images are too large to search in vain.
         if (outside := ~((values >= low) & (values <= high))).any():
             value = values[outside][0]
             if np.isnan(value):

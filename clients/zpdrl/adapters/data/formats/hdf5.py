@@ -19,9 +19,8 @@ from zpdrl.errors import InvalidArgumentError
 from zpdrl.experience.leaf import Array
 
 
-def open_file(path: Path, mode: str) -> Any:
-    # A piece of rows crosses many compressed chunks, which must stay cached for the next piece.
-    file = h5py.File(path, mode, rdcc_nbytes=16 << 20)
+def open_file(path: Path, mode: str, **options: Any) -> Any:
+    file = h5py.File(path, mode, **options)
     # By default the cache of group headers grows to hundreds of MB over many episodes.
     cache = file.id.get_mdc_config()
     cache.set_initial_size = True
@@ -42,7 +41,8 @@ def child(group: Any, key: str) -> Any:
 
 
 def open_hdf5(path: Path, files: ExitStack) -> Source:
-    file = files.enter_context(open_file(path, "r"))
+    # A piece of rows crosses many compressed chunks, which must stay cached for the next piece.
+    file = files.enter_context(open_file(path, "r", rdcc_nbytes=16 << 20))
     names = list(file)
     if "episode_0" in names:
         raise InvalidArgumentError("it is part of a Minari dataset. Give the folder that holds data/metadata.json.")
