@@ -124,8 +124,8 @@ def test_damaged_records_can_be_deleted(serve, tmp_path):
         lesson = registry.lesson(None, Counting(), name="lesson-marker", replay="hosted")
         flip(tmp_path / "data.mdb", b"-marker")
         assert sorted(problems(registry)) == sorted(["Recording 'doomed'", lesson.id])
-        with pytest.raises(DataLossError, match=doomed.id):
-            registry.teachers()
+        with pytest.warns(match=doomed.name):
+            assert registry.teachers() == []
         registry.delete("doomed")
         registry.delete_lesson(lesson.id)
         assert [finding.subject for finding in registry.verify()] == ["The index of names"]

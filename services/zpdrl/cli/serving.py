@@ -1,7 +1,7 @@
 """`zpdrl serve`."""
 
 import signal
-import threading
+import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated
@@ -44,9 +44,9 @@ def serve(
     token = read_token()
     for address in filter(None, (listen, monitor)):
         check_listen(address, token)
-    stop = threading.Event()
+    stop: list[int] = []  # Setting an Event in a signal handler can deadlock on its lock.
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stop.set())
+        signal.signal(number, lambda received, _: stop.append(received))
     log_to_stderr()
     tune_interpreter()
     folder = folder_of(registry, "serve")
@@ -59,7 +59,9 @@ def serve(
                 monitor = stack.enter_context(closing(endpoint)).address
             log("serving", address=server.address, monitor=monitor, needs_token=bool(token), tls=bool(tls_cert))
             print(f"Serving {folder.path} on {server.address}", flush=True)
-            stop.wait()
+            # A signal that another thread receives does not wake this one.
+            while not stop:
+                time.sleep(0.1)
             log("draining")
         finally:
             server.stop()

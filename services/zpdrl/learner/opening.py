@@ -75,4 +75,4 @@ def open_recorder(
                 if left.settings.get("run") != run or left.steps:
                     raise
                 attempt.check()  # after the look-up, and by id, so that a newer attempt's is never deleted
-                registry.delete(left.id)
+                registry.delete(left.id, force=True)

@@ -271,6 +271,8 @@ class _Training:
             )
 
     def _finish(self) -> None:
+        if self.lesson:  # only now that the last checkpoint, which needs no replay, is saved
+            self.lesson.finish()
         if self.recorder:
             self.recorder.finish()
         self._write_ladder("snapshot", self.settings.record)
