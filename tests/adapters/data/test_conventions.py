@@ -56,6 +56,12 @@ def test_the_teacher_keeps_the_limit_that_its_data_shows_and_not_the_ids(registr
     registry.lesson("demos", gym.make("Plane-v0", max_episode_steps=7)).close()
 
 
+@pytest.mark.parametrize("time_limit", [None, 7])
+def test_a_game_that_ends_its_own_episodes_gets_no_limit_that_its_students_lack(registry, imported, time_limit):
+    imported(timed_out(7, 3), env="EndlessPlane-v0", time_limit=time_limit)
+    registry.lesson("demos", gym.make("EndlessPlane-v0")).close()
+
+
 def test_an_id_says_nothing_of_arguments_but_an_environment_does(registry, imported):
     arrays = episodes_as_arrays([2, 3]) | {"observations": np.arange(5)}
     imported(arrays, ["next_observations"], env="FrozenLake-v1")

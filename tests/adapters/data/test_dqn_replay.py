@@ -104,7 +104,7 @@ def test_a_terminal_on_the_time_limit_is_a_time_limit(registry, tmp_path):
     for step in log:
         add(buffer, step)
     buffer.save(0)
-    import_teacher(registry, tmp_path, "dqn", time_limit=6)
+    assert import_teacher(registry, tmp_path, "dqn", time_limit=6).arguments == {}  # Atari's limit is in frames.
     assert_steps_are(registry, log[:-1])
     assert scores(registry, "dqn") == [4, 6]
 

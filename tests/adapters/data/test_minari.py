@@ -182,8 +182,9 @@ class SquaredReward(gym.RewardWrapper, gym.utils.RecordConstructorArgs):
         lambda: SquaredReward(gym.wrappers.RecordEpisodeStatistics(gym.make("CartPole-v1"))),
         lambda: gym.wrappers.FrameStackObservation(gym.make("CartPole-v1"), 2, padding_type="zero"),
         lambda: gym.make("FrozenLake-v1", desc=["SF", "HG"], max_episode_steps=9),
+        lambda: gym.wrappers.AtariPreprocessing(gym.make("ale_py:ALE/Pong-v5", frameskip=1, max_episode_steps=60)),
     ],
-    ids=["clipped", "own-wrapper", "stacked", "own-map"],
+    ids=["clipped", "own-wrapper", "stacked", "own-map", "atari"],
 )
 def test_a_dataset_teaches_the_environment_that_made_it(registry, make):
     written_by_minari(make())

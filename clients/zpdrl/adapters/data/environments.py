@@ -86,6 +86,12 @@ def time_limit_of(found: Origin, named: NamedEnvironment | None, declared: int |
     return TimeLimit(int(text) if text.isdigit() else None, text.isdigit() and not named.is_bare, has_env=True)
 
 
+def may_limit_itself(found: Origin, named: NamedEnvironment | None) -> bool:
+    """Whether it has no TimeLimit, as Atari and MiniGrid. No student would then name the limit that its data shows."""
+    limits = [each.environment.arguments.get(TIME_LIMIT) for each in (found, *([named.origin] if named else []))]
+    return next(filter(None, limits), "") == "null"
+
+
 def settle(found: Origin, named: NamedEnvironment | None, declared: Mapping[str, object]) -> Environment:
     """What the data and the named environment say, which must agree. `declared` overrules both."""
     spelt = {key: _spelt(key, value) for key, value in declared.items()}

@@ -9,7 +9,7 @@ from typing import Any
 
 from zpdrl.adapters.data.conventions import infer_conventions
 from zpdrl.adapters.data.endings import Conventions, settled
-from zpdrl.adapters.data.environments import confirm, name_environment, settle, time_limit_of
+from zpdrl.adapters.data.environments import confirm, may_limit_itself, name_environment, settle, time_limit_of
 from zpdrl.adapters.data.formats import Data, Dataset, open_dataset
 from zpdrl.adapters.data.refusals import reading
 from zpdrl.adapters.data.rows import Progress, as_steps, counted, row_dtype
@@ -78,7 +78,8 @@ def import_teacher(
         if not notes:
             with reading(dataset.label):
                 conventions = infer_conventions(dataset.source, converter, time_limit_of(found, named, time_limit))
-            if time_limit or (conventions.shows_limit and TIME_LIMIT not in environment.arguments):
+            is_known = time_limit or (conventions.shows_limit and TIME_LIMIT not in environment.arguments)
+            if is_known and dataset.source.format != "dqn-replay" and not may_limit_itself(found, named):
                 environment.arguments[TIME_LIMIT] = str(conventions.time_limit)
 
         steps, ladder = dataset.source.steps, None if by_return or snapshot_every else notes

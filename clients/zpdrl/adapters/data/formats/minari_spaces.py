@@ -11,7 +11,7 @@ from gymnasium.envs.registration import parse_env_id
 from minari.serialization import deserialize_space  # type: ignore[import-untyped]
 
 from zpdrl.adapters.data.source import Origin
-from zpdrl.client.arguments import TIME_LIMIT, Task, task_arguments
+from zpdrl.client.arguments import FRAME_LIMIT, TIME_LIMIT, Task, task_arguments
 from zpdrl.client.environments import Findings, note, survey
 from zpdrl.client.spaces import stored_form
 from zpdrl.experience.layout import nest
@@ -44,10 +44,12 @@ def _findings(spec: Mapping[str, Any]) -> Findings:
             found.skip_frames(given["frameskip"])
         if "repeat_action_probability" in given:
             found.preprocessing["sticky_actions"] = f"{given['repeat_action_probability']:g}"
-        given = {key: given.get(key) or None for key in ("mode", "difficulty", "max_num_frames_per_episode")}
+        given = {key: given.get(key) or None for key in ("mode", "difficulty", FRAME_LIMIT)}
     # None stands for a value that the environment works out, and a path for a file that is not here.
     given = {key: value for key, value in given.items() if value is not None and "/" not in str(value)}
-    found.task = Task(task_arguments(given | {TIME_LIMIT: spec.get(TIME_LIMIT)}), [], "")
+    found.task = Task(task_arguments(given | {TIME_LIMIT: None}), [], "")
+    if spec.get(TIME_LIMIT):
+        found.limit_time(spec[TIME_LIMIT])
 
     is_all_known = True
     for wrapper in spec.get("additional_wrappers") or []:
