@@ -12,8 +12,8 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecFrameStack
 from torch import nn
 
-from zpdrl.learner.catalogue import identify, make_single
-from zpdrl.learner.machine import tuned_for
+from zpdrl.learner.acceleration.machine import tuned_for
+from zpdrl.learner.environments.lanes import make_lane
 from zpdrl.learner.settings import Settings
 from zpdrl.teaching.sync import SyncRule
 
@@ -55,9 +55,9 @@ def ale_vector(lanes: int) -> VecEnv:
 
 
 def train(settings: Settings, vector: str, on_step: Callable[[int], None]) -> None:
-    family, policy = identify(settings.env).family, {"optimizer_kwargs": {"fused": True}}
+    family, policy = settings.identity.family, {"optimizer_kwargs": {"fused": True}}
     if family != "atari":
-        env = DummyVecEnv([partial(make_single, settings.env)] * settings.lanes)
+        env = DummyVecEnv([partial(make_lane, settings)] * settings.lanes)
         grid = {"features_extractor_class": Grid, "net_arch": [settings.hidden]}
         policy |= grid if family == "grid" else {"net_arch": [settings.hidden] * 2}
     elif vector == "ale":

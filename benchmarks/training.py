@@ -24,17 +24,17 @@ from timing import rate
 from torch.utils.flop_counter import FlopCounterMode
 
 from zpdrl.client import connect
-from zpdrl.learner.agent import Agent
-from zpdrl.learner.environments import make_lanes
-from zpdrl.learner.machine import tuned_for
-from zpdrl.learner.networks import linear
+from zpdrl.learner.acceleration.machine import tuned_for
+from zpdrl.learner.algorithms.q_learning import QLearning
+from zpdrl.learner.environments.lanes import make_lanes
+from zpdrl.learner.networks.layers import linear
 from zpdrl.learner.settings import Settings, resolve
 from zpdrl.learner.training import train
 
 TASKS = {"Pong": "PongNoFrameskip-v4", "CartPole": "CartPole-v1", "MinAtar": "MinAtar/Breakout-v1"}
 # What Stable-Baselines3's DQN is. The rest are zpdrl's defaults for each kind of environment.
 DQN = {"agent": "dqn", "loss": "huber", "epsilon": 0.05, "recipe": "plain"}
-RUN = {"steps": 10**8, "warmup": 4000, "capacity": 20_000, "log_every": 80, "anneal_steps": 10**12}
+RUN = {"steps": 10**8, "warmup": 4000, "capacity": 20_000, "log_every": 80, "anneal_steps": 10**12, "eval_every": 0}
 
 
 class Turns:
@@ -65,17 +65,17 @@ def contend(overrides: dict[str, Any], address: str, out: Path) -> None:
 def matmul_limit(settings: Settings) -> float:
     """Steps a second if every product ran at the best rate of a large one, and all else were free."""
     env = make_lanes(settings, 1)
-    agent = Agent(replace(settings, capture="off"), env.single_observation_space, env.single_action_space)
-    inputs = agent.online.inputs([torch.from_numpy(env.reset()[0]).to(agent.device)])
+    agent = QLearning(replace(settings, capture="off"), env.single_observation_space, env.single_action_space)
+    inputs = agent.network.inputs([torch.from_numpy(env.reset()[0]).to(agent.device)])
     with FlopCounterMode(display=False) as forward:
-        value = agent.online(inputs).sum()
+        value = agent.network(inputs).sum()
     with FlopCounterMode(display=False) as backward:
         value.backward()
     rows = settings.batch_size / settings.update_every
     flops = forward.get_total_flops() * (1 + 2 * rows) + backward.get_total_flops() * rows
 
     side = 8192 if agent.device.type == "cuda" else 1024
-    square = torch.randn(side, side, dtype=agent.online.dtype, device=agent.device)
+    square = torch.randn(side, side, dtype=agent.network.dtype, device=agent.device)
     with tuned_for(settings):
         rates = [rate(lambda: linear(square, square, square[0])[0, 0].item(), 2 * side**3, 0.1) for _ in range(30)]
     return max(rates) / flops

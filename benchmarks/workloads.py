@@ -13,7 +13,7 @@ import gymnasium as gym
 import numpy as np
 
 from zpdrl.client import Lesson, Recorder, Registry, connect
-from zpdrl.learner.environments import make_lanes
+from zpdrl.learner.environments.lanes import make_lanes
 from zpdrl.learner.settings import resolve
 
 FOLDER = Path(".bench")

@@ -33,7 +33,7 @@ def test_a_teacher_is_recorded_evaluated_and_learnt_from(zpdrl):
     }
     taught = zpdrl(*train_echo(), "--teacher", "echo", "--strategy", "ahead:2", "--out", "student")
     assert "teacher #" in taught.stderr and "150 updates on the teacher's rows" in taught.stderr
-    assert "scores 5.00 over 10 games" in zpdrl("eval", "student").stdout
+    assert "scores 5.00 over 10 games" in zpdrl("eval", "student", "--trust").stdout
     with pytest.raises(NotFoundError):
         zpdrl(*snapshot, "6")
 

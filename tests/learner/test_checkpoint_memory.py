@@ -15,7 +15,7 @@ from tests.counting import Counting, Player
 from tests.registry.test_store import Noise
 from zpdrl.client import connect
 from zpdrl.learner.attempts import Attempt
-from zpdrl.learner.checkpoint import Position, as_bytes, as_tensors, load_checkpoint, save_checkpoint
+from zpdrl.learner.runs.checkpoint import Position, as_state, as_section, load_checkpoint, save_checkpoint
 
 def status(name):
     return 1024 * int(re.search(name + r":\\s+(\\d+)", Path("/proc/self/status").read_text())[1])
@@ -27,11 +27,11 @@ def peak_of(work):
 
 def save():
     with Attempt(folder, take_over=False) as attempt:
-        save_checkpoint(attempt, Position(), {"lesson": as_tensors(lesson.state_dict())})
+        save_checkpoint(attempt, Position(), {"lesson": as_section(lesson.state_dict())})
 
 def resume():
     sections = load_checkpoint(folder / "checkpoint.safetensors")[1]
-    return sections, registry.lesson(None, env, resume=as_bytes(sections["lesson"]), decoded_limit=0)
+    return sections, registry.lesson(None, env, resume=as_state(sections["lesson"]), decoded_limit=0)
 
 folder, env = Path(sys.argv[2]), Noise(Counting([1000], shape=(150, 150)))
 with connect(sys.argv[1]) as registry:

@@ -3,7 +3,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from zpdrl.learner.environments import make_lanes
+from zpdrl.learner.environments.lanes import make_lanes
 from zpdrl.learner.settings import resolve
 
 

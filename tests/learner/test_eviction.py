@@ -19,10 +19,9 @@ from tests.registry.test_access import TOKEN, get
 from tests.serving import Served
 from zpdrl.client import connect
 from zpdrl.errors import AlreadyExistsError, ResourceExhaustedError, UnavailableError
-from zpdrl.learner import monitor
 from zpdrl.learner.attempts import ATTEMPTS, Attempt
-from zpdrl.learner.checkpoint import load_checkpoint
-from zpdrl.learner.runs import CHECKPOINT, METRICS
+from zpdrl.learner.runs import CHECKPOINT, METRICS, monitor
+from zpdrl.learner.runs.checkpoint import load_checkpoint
 from zpdrl.learner.settings import resolve
 from zpdrl.learner.signals import StoppedError
 from zpdrl.learner.training import train

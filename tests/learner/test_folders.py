@@ -9,8 +9,8 @@ import pytest
 from tests.learner.toys import echo
 from zpdrl.errors import FailedPreconditionError
 from zpdrl.learner import demo
-from zpdrl.learner.folders import default_folder
-from zpdrl.learner.runs import STRATEGY
+from zpdrl.learner.runs.folders import default_folder
+from zpdrl.learner.runs.reading import STRATEGY
 from zpdrl.learner.settings import resolve
 from zpdrl.learner.signals import StoppedError
 from zpdrl.learner.training import train

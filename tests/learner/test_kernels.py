@@ -6,8 +6,8 @@ import torch
 from gymnasium import spaces
 from torch.nn import functional
 
-from zpdrl.learner.encoders import Picture, SmallGrid, convolve, encoder_for
-from zpdrl.learner.networks import linear
+from zpdrl.learner.networks.encoders import Picture, SmallGrid, convolve, encoder_for
+from zpdrl.learner.networks.layers import linear
 
 
 def assert_same_values_and_gradients(fast, plain, *shapes):

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import tensor
 
-from zpdrl.learner import losses
+from zpdrl.learner.algorithms import losses
 
 SUPPORT = tensor([-1.0, 0.0, 1.0])
 

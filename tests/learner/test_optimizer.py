@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch import nn
 
-from zpdrl.learner.optimizer import Optimizer
-from zpdrl.learner.settings import Settings
+from zpdrl.learner.algorithms.optimizer import Optimizer
+from zpdrl.learner.settings import QLearningSettings
 
 
 @pytest.mark.parametrize("max_grad_norm", [0.0, 0.01, 1000.0])
@@ -13,7 +13,9 @@ def test_flat_adam_equals_pytorchs_with_clipping_and_l2(max_grad_norm):
     torch.manual_seed(0)
     ours = nn.Sequential(nn.Conv2d(2, 3, 2), nn.Flatten(), nn.Linear(12, 1)).to(memory_format=torch.channels_last)
     plain = copy.deepcopy(ours)
-    settings = Settings("", learning_rate=0.01, optimizer_epsilon=1e-3, l2=0.01, max_grad_norm=max_grad_norm)
+    settings = QLearningSettings(
+        env="", learning_rate=0.01, optimizer_epsilon=1e-3, l2=0.01, max_grad_norm=max_grad_norm
+    )
     optimizer = Optimizer(ours, settings)
     adam = torch.optim.Adam(plain.parameters(), lr=0.01, eps=1e-3, weight_decay=0.02)
     for x in torch.randn(5, 4, 2, 3, 3):
@@ -33,7 +35,7 @@ def one_weight(dtype):
 
 def test_rmsprop_is_centred_with_epsilon_under_the_root():
     layer = one_weight(torch.float32)
-    Optimizer(layer, Settings("", optimizer="rmsprop", learning_rate=0.1, optimizer_epsilon=2.86)).step(
+    Optimizer(layer, QLearningSettings(env="", optimizer="rmsprop", learning_rate=0.1, optimizer_epsilon=2.86)).step(
         [torch.tensor([[2.0]])]
     )
     # The mean is 0.1 and the square 0.95 + 0.05 * 4, so the root is of 1.15 - 0.01 + 2.86 = 4.
@@ -42,7 +44,7 @@ def test_rmsprop_is_centred_with_epsilon_under_the_root():
 
 def test_steps_too_small_for_bf16_still_add_up():
     layer = one_weight(torch.bfloat16)
-    optimizer = Optimizer(layer, Settings("", learning_rate=1e-3))
+    optimizer = Optimizer(layer, QLearningSettings(env="", learning_rate=1e-3))
     for _ in range(125):
         optimizer.step([torch.ones(1, 1, dtype=torch.bfloat16)])
     assert layer.weight.item() == 0.875

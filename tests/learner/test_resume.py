@@ -12,10 +12,11 @@ from safetensors.torch import save_file
 from tests.learner.toys import LENGTH, as_first_released, echo
 from zpdrl.client import Recorder
 from zpdrl.errors import DataLossError, FailedPreconditionError
-from zpdrl.learner import training
-from zpdrl.learner.agent import Agent
-from zpdrl.learner.checkpoint import load_checkpoint
+from zpdrl.learner.algorithms.q_learning import QLearning
+from zpdrl.learner.environments.lanes import make_lanes
+from zpdrl.learner.hooks import checkpoints
 from zpdrl.learner.runs import CHECKPOINT, SETTINGS, read_run
+from zpdrl.learner.runs.checkpoint import load_checkpoint
 from zpdrl.learner.settings import resolve
 from zpdrl.learner.signals import StoppedError
 from zpdrl.learner.training import train
@@ -61,8 +62,8 @@ def test_a_killed_run_keeps_its_replay_and_doubles_or_splices_nothing(registry, 
     assert subprocess.run(command, cwd=Path(__file__).parents[2]).returncode == -signal.SIGKILL
     assert read_run(tmp_path / "run").progress[-1]["step"] == 800
 
-    batches, learn = [], Agent.learn
-    monkeypatch.setattr(Agent, "learn", lambda agent, given, *more: batches.extend(given) or learn(agent, given, *more))
+    batches, update = [], QLearning.update
+    monkeypatch.setattr(QLearning, "update", lambda own, batch, step: batches.append(batch) or update(own, batch, step))
     run = train(resolve(RUN | {"replay": replay}), registry, tmp_path / "run", resume=True)
 
     lanes = recorded(registry)
@@ -93,10 +94,10 @@ def test_a_signal_saves_the_very_step_and_resuming_restores_all_of_it(registry, 
     position, saved = load_checkpoint(tmp_path / "run" / CHECKPOINT)
     assert (position.step, position.updates, saved["optimizer"]["steps"]) == (300, 50, 50)
 
-    env = training.make_lanes(settings, 1)
-    agent = Agent(settings, env.single_observation_space, env.single_action_space)
-    agent.restore(saved)
-    torch.testing.assert_close(agent.state(), {name: saved[name] for name in agent.state()}, atol=0, rtol=0)
+    env = make_lanes(settings, 1)
+    agent = QLearning(settings, env.single_observation_space, env.single_action_space)
+    agent.load_state_dict(saved)
+    torch.testing.assert_close(agent.state_dict(), {name: saved[name] for name in agent.state_dict()}, atol=0, rtol=0)
 
     run = train(settings, registry, tmp_path / "run", resume=True)
     assert [row["step"] for row in run.evaluations] == [300, 600, 900]
@@ -107,21 +108,21 @@ def test_a_signal_saves_the_very_step_and_resuming_restores_all_of_it(registry, 
 def test_pretraining_takes_teacher_rows_before_any_step_and_resumes_where_it_stopped(registry, tmp_path, monkeypatch):
     train(resolve(echo(record="echo")), registry, tmp_path / "teacher")
     settings = resolve(echo(teacher="echo", pretrain=60, warmup=0, n_step=1, steps=40, eval_every=4))
-    batches, learn = [], Agent.learn
+    batches, update = [], QLearning.update
 
-    def spy(agent, given, imitation):
-        batches.extend(given)
-        learn(agent, given, imitation)
+    def spy(agent, batch, step):
+        batches.append(batch)
+        update(agent, batch, step)
         if len(batches) == 25:  # where the target network is first synced
             os.kill(os.getpid(), signal.SIGTERM)
 
-    monkeypatch.setattr(Agent, "learn", spy)
+    monkeypatch.setattr(QLearning, "update", spy)
     with pytest.raises(StoppedError, match="step 0"):
         train(settings, registry, tmp_path / "run")
     _, saved = load_checkpoint(tmp_path / "run" / CHECKPOINT)
     torch.testing.assert_close(saved["target"], saved["online"])
     synced_after = []
-    monkeypatch.setattr(Agent, "sync", lambda _: synced_after.append(len(batches)))
+    monkeypatch.setattr(QLearning, "sync", lambda _: synced_after.append(len(batches)))
     run = train(settings, registry, tmp_path / "run", resume=True)
     assert synced_after[:3] == [25, 50, 60]
     assert run.end["updates"] == len(batches) == 60 + 40 // 4
@@ -134,7 +135,7 @@ def test_a_crash_at_either_end_of_a_run_can_be_resumed(registry, tmp_path, monke
     settings, finish = resolve(RUN | {"steps": 200}), Recorder.finish
     with monkeypatch.context() as patch, pytest.raises(Crash):
         if moment == "before the first checkpoint":
-            patch.setattr(training, "save_checkpoint", crash)
+            patch.setattr(checkpoints, "save_checkpoint", crash)
         elif moment == "before finishing":
             patch.setattr(Recorder, "finish", crash)
         elif moment == "after finishing":

@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 
 from zpdrl.errors import InvalidArgumentError, NotFoundError
-from zpdrl.learner.presets import PRESETS
-from zpdrl.learner.schedule import Schedule
-from zpdrl.learner.settings import Settings, resolve
-from zpdrl.learner.strategies import load_strategy
+from zpdrl.learner.settings import QLearningSettings, resolve
+from zpdrl.learner.settings.presets import PRESETS
+from zpdrl.learner.settings.schedule import Schedule
+from zpdrl.learner.settings.strategies import load_strategy
 
 
 def test_later_layers_win_and_text_is_parsed():
@@ -45,12 +45,12 @@ def test_atari_has_many_spellings(name, env, sticky):
         ({"strategy": "zome"}, "Did you mean 'zone'"),
         ({"strategy": "ahead:x"}, "ahead:K"),
         ({"sync": "adaptiv:10"}, "Did you mean 'adaptive'"),
-        ({"steps": 0}, "above 0"),
-        ({"steps": 1.5}, "whole number"),
-        ({"gamma": "nan"}, "must be a number"),
-        ({"share": 2}, "between 0 and 1"),
-        ({"seed": -1}, "negative"),
-        ({"noisy": "maybe"}, "true or false"),
+        ({"steps": 0}, "steps is 0, but should be greater than or equal to 1"),
+        ({"steps": 1.5}, "valid integer"),
+        ({"gamma": "nan"}, "finite number"),
+        ({"share": 2}, "less than or equal to 1"),
+        ({"seed": -1}, "greater than or equal to 0"),
+        ({"noisy": "maybe"}, "noisy is .maybe., but should be a valid boolean"),
         ({"epsilon": "10:1,5:0"}, "points in order"),
         ({"agent": "rainbow", "replay": "hosted"}, "prioritized=false"),
         ({"env": "Pendulum-v1"}, "needs a Discrete space"),
@@ -117,5 +117,5 @@ def test_a_strategy_loads_from_a_file_or_a_module(tmp_path):
 
 
 def test_the_manual_lists_every_setting():
-    manual = (Path(__file__).parents[2] / "docs/learner.md").read_text()
-    assert [field.name for field in fields(Settings) if f"`{field.name}`" not in manual] == []
+    manual = (Path(__file__).parents[2] / "docs/settings.md").read_text()
+    assert [field.name for field in fields(QLearningSettings) if f"`{field.name}`" not in manual] == []

@@ -11,7 +11,7 @@ from tests.counting import Player
 from tests.learner.toys import echo
 from tests.spaces import Sampling, assert_counts_up
 from zpdrl.errors import InvalidArgumentError
-from zpdrl.learner.actions import NumberedActions
+from zpdrl.learner.environments.actions import NumberedActions
 from zpdrl.learner.settings import resolve
 from zpdrl.learner.training import train
 

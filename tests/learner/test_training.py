@@ -10,13 +10,12 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tests.counting import Player
 from tests.learner.toys import LENGTH, echo
 from zpdrl.errors import AlreadyExistsError, DataLossError, FailedPreconditionError, InvalidArgumentError, NotFoundError
-from zpdrl.learner.checkpoint import load_checkpoint
-from zpdrl.learner.evaluation import evaluate_run, evaluate_snapshot
-from zpdrl.learner.folders import default_folder
+from zpdrl.learner.hooks.zpd_snapshots import windows
 from zpdrl.learner.runs import CHECKPOINT, first_to_reach, read_run, teacher_level
+from zpdrl.learner.runs.checkpoint import load_checkpoint
+from zpdrl.learner.runs.folders import default_folder
 from zpdrl.learner.settings import resolve
 from zpdrl.learner.training import train
-from zpdrl.learner.zpd_snapshots import windows
 
 
 @pytest.fixture
@@ -59,7 +58,7 @@ def test_the_folder_tells_the_whole_story(run, registry):
     assert (teacher.end["step"], teacher.end["updates"]) == (600, (600 - 100) / 4)
     assert [row["score"] for row in teacher.episodes] == [episode.score for episode in registry.episodes("echo")]
     assert len(teacher.episodes) == 600 / LENGTH
-    assert teacher.end["score"] == fmean(row["score"] for row in teacher.episodes[-20:])
+    assert teacher.end["training_score"] == fmean(row["score"] for row in teacher.episodes[-20:])
     assert [(row["start"], row["stop"]) for row in teacher.ladder] == list(pairwise(range(0, 601, 100)))
     assert [row["step"] for row in teacher.progress] == list(range(100, 601, 100))
     board = EventAccumulator(str(teacher.folder / "tensorboard")).Reload()
@@ -71,25 +70,13 @@ def test_the_folder_tells_the_whole_story(run, registry):
     assert student.progress[0]["teacher_score"] == max(row["score"] for row in teacher.ladder)
 
 
-def test_saved_weights_play_as_they_did(run, registry):
-    folder = run(echo(record="echo", snapshot_every=100, eval_every=0)).folder
-    assert evaluate_run(folder, {"eval_episodes": 20}) == [LENGTH] * 20
-    trusted = {"env": echo()["env"]}
-    with pytest.raises(FailedPreconditionError, match="imports a module"):
-        evaluate_snapshot(registry, "echo", None, {})
-    with pytest.raises(FailedPreconditionError, match="don't fit"):
-        evaluate_run(folder, {"hidden": 7})
-    assert evaluate_snapshot(registry, "echo", None, trusted)[1] == [LENGTH] * 10
-    assert fmean(evaluate_snapshot(registry, "echo", 0, trusted)[1]) < 4
-    assert len(evaluate_run(folder, {"eval_episodes": 1, "eval_steps": 48})) == 10
-
-
 def test_a_seed_fixes_the_run_whatever_is_evaluated_or_saved(run):
     run(echo("dict", record="echo"), "teacher")
     student = echo("dict", teacher="echo", agent="rainbow", steps=300, eval_every=0)
     variants = {"a": {}, "b": {"eval_every": 100, "checkpoint_every": 120}, "c": {"seed": 1}}
     a, b, c = (load_checkpoint(run(student | v, name).folder / CHECKPOINT)[1]["online"] for name, v in variants.items())
-    assert all(torch.equal(a[name], b[name]) and not torch.equal(a[name], c[name]) for name in a)
+    assert all(torch.equal(a[name], b[name]) for name in a)
+    assert [name for name in a if torch.equal(a[name], c[name])] == ["support"]
 
 
 def test_a_users_own_strategy_selects(run, tmp_path):

@@ -1,13 +1,12 @@
 import gymnasium as gym
-import numpy as np
 import pytest
 from gymnasium import spaces
 
-from zpdrl.learner.checkpoint import load_checkpoint
+from zpdrl.learner.algorithms.value_range import ValueRange
 from zpdrl.learner.runs import CHECKPOINT
+from zpdrl.learner.runs.checkpoint import load_checkpoint
 from zpdrl.learner.settings import resolve
 from zpdrl.learner.training import train
-from zpdrl.learner.value_range import ValueRange
 
 
 class Rich(gym.Env):
@@ -58,8 +57,8 @@ def test_rainbow_learns_values_beyond_its_first_range(registry, tmp_path):
     assert train(settings, registry, tmp_path / "teacher").evaluations[-1]["score"] == 3000
 
     def first_checkpoint(_):
-        ends.append(load_checkpoint(tmp_path / "student" / CHECKPOINT)[1]["value_range"]["ends"].numpy())
+        ends.append(load_checkpoint(tmp_path / "student" / CHECKPOINT)[1]["online"]["support"].numpy())
 
     ends = []
     train(resolve(RAINBOW | {"steps": 8, "teacher": "rich"}), registry, tmp_path / "student", on_start=first_checkpoint)
-    assert np.all(ends[0][1] >= 600)
+    assert ends[0][-1] >= 600

@@ -40,7 +40,7 @@ def test_a_lesson_resumes_with_the_same_batches_and_decisions(registry, released
 
 def online_weights(run):
     tensors = load_file(run / "checkpoint.safetensors")
-    return {name: tensor for name, tensor in tensors.items() if name.startswith("online/")}
+    return {name: tensor for name, tensor in tensors.items() if name.startswith("online/") and name != "online/support"}
 
 
 @pytest.mark.parametrize("command", ["its first command", "its folder alone"])

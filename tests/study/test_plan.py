@@ -80,5 +80,5 @@ def test_the_time_estimate_has_students_wait_for_their_teacher(tmp_path):
 
 def test_an_arm_may_list_intended_differences_which_rename_no_cell(tmp_path):
     text = GRID + '[arms.a]\nallow_different = ["gravity", "map_name"]'
-    assert plan_of(write_study(tmp_path, text)).cells[1].settings.allow_different == "gravity,map_name"
+    assert plan_of(write_study(tmp_path, text)).cells[1].settings.allow_different == ["gravity", "map_name"]
     assert names(tmp_path, text) == names(tmp_path, GRID + "[arms.a]")

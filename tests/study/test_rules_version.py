@@ -19,7 +19,7 @@ def lessons(rng):
         ladder = [pb.Snapshot(index=i, score=100 * i // snapshots + rng.randrange(25)) for i in range(snapshots)]
         settings = pb.LessonSettings(strategy=strategy, sync=f"{sync}:4", share_recovers=recovers)
         settings.MergeFrom(pb.LessonSettings(anneal_steps=40, share_floor=0.1, score_window=3, max_holds=2))
-        lesson = pb.Lesson(teacher_id="teacher", settings=progress.with_defaults(settings))
+        lesson = pb.Lesson(teacher_id="teacher", settings=progress.with_defaults(settings, lanes=1))
         events = progress.begin(lesson, ladder)
         for skill in [*range(0, 160, 4), *range(160, 40, -8)]:
             rewards = [rng.randrange(2) for _ in range(5)]

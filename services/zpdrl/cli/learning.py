@@ -1,42 +1,50 @@
-"""`zpdrl train`, `eval` and `demo`. The learner is imported inside them, because torch is optional and slow to load."""
+"""`zpdrl train` and `demo`. The learner is imported inside them, because torch is optional and slow to load."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, nullcontext
-from dataclasses import asdict
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import asdict, fields
 from pathlib import Path
-from statistics import fmean, pstdev
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from zpdrl.cli.options import JsonOption, RegistryOption, connect, connect_to_existing, parse_assignments
-from zpdrl.cli.printing import print_json
-from zpdrl.errors import InvalidArgumentError, NotFoundError
+from zpdrl.cli.options import (
+    Count,
+    EnvArgOption,
+    RegistryOption,
+    SetOption,
+    Text,
+    connect,
+    parse_arguments,
+    with_assignments,
+)
+from zpdrl.cli.printing import print_json, score_text, scores_text
+from zpdrl.errors import InvalidArgumentError
 
 if TYPE_CHECKING:
-    from zpdrl.learner.checkpoint import Position
-    from zpdrl.learner.runs import Row
+    from zpdrl.learner.runs import Row, Run
+    from zpdrl.learner.runs.checkpoint import Position
     from zpdrl.learner.settings import Settings
 
 
-Text = str | None
-Count = int | None
-SetOption = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Any other setting that train --dry-run lists; may be repeated."),
-]
-
-
 def train(
-    env: Annotated[Text, typer.Argument(help="An Atari game or a Gymnasium id with discrete actions.")] = None,
-    steps: Annotated[Count, typer.Option(help="Environment steps to train for.")] = None,
-    agent: Annotated[Text, typer.Option(help="dqn, ddqn (the default) or rainbow.")] = None,
+    env: Annotated[
+        Text, typer.Argument(help="An Atari game, a Gymnasium id, or FILE.py:FUNCTION that makes one.")
+    ] = None,
+    env_arg: EnvArgOption = None,
+    wrapper: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME(ARGS)", help="One of Gymnasium's wrappers, or FILE.py:CLASS; may be repeated."),
+    ] = None,
+    steps: Annotated[Count, typer.Option(help="Environment steps in all. With --resume, more extend the run.")] = None,
+    agent: Annotated[Text, typer.Option(help="dqn, ddqn (the default), rainbow, or FILE.py:CLASS.")] = None,
     preset: Annotated[Text, typer.Option(help="A paper's settings, such as zpd-student or as-dqn.")] = None,
+    start_from: Annotated[Text, typer.Option("--from", metavar="RUN", help="Begin with this policy's weights.")] = None,
     seed: Annotated[Count, typer.Option(help="The same seed gives the same run.")] = None,
     sync: Annotated[Text, typer.Option(help="Target sync: fixed:C, adaptive:C or adaptive-paper:C.")] = None,
     update_every: Annotated[Count, typer.Option(help="Steps per gradient update.")] = None,
     warmup: Annotated[Count, typer.Option(help="Random steps with no updates, after any pretraining.")] = None,
-    eval_every: Annotated[Count, typer.Option(help="Steps between evaluation phases.")] = None,
+    eval_every: Annotated[Text, typer.Option(help="Steps between evaluations, 0 for none, or auto.")] = None,
     teacher: Annotated[Text, typer.Option(help="Learn from this teacher, with the taught recipe's defaults.")] = None,
     allow_different: Annotated[
         list[str] | None,
@@ -56,12 +64,12 @@ def train(
     log_json: Annotated[bool, typer.Option("--log-json", help="Log JSON lines in place of the progress.")] = False,
     registry: RegistryOption = None,
 ) -> None:
-    """Train a Q-learner, alone or from a teacher, and optionally record it as a teacher."""
-    flags = dict(locals())
+    """Train a policy, alone or from a teacher, and optionally record it as a teacher."""
+    flags = dict(locals(), env_args=parse_arguments(env_arg) or None, wrappers=wrapper)
     from zpdrl.learner import runs
     from zpdrl.learner.settings import Settings, resolve
 
-    given = _with_assignments({key: value for key, value in flags.items() if key in Settings.__annotations__}, set_)
+    given = with_assignments({field.name: flags.get(field.name) for field in fields(Settings)}, set_)
     if resume and out and not env:
         saved = runs.read_settings(out)
         if given.get("recipe", saved.recipe) != saved.recipe:
@@ -81,8 +89,9 @@ def train(
         print_json(settings)
         return
 
-    from zpdrl.learner import folders, training
-    from zpdrl.learner.monitor import Monitor
+    from zpdrl.learner import training
+    from zpdrl.learner.runs import folders
+    from zpdrl.learner.runs.monitor import Monitor
     from zpdrl.monitoring.logs import log_to_stderr
 
     folder = out or folders.default_folder(settings, resume)
@@ -96,56 +105,36 @@ def train(
 
     with closing(Monitor(monitor)) as watched, connect(registry) as connection, progress as show:
         run = training.train(settings, connection, folder, resume, show, watched, announce)
-    assert run.end
-    typer.echo(
-        f"Trained for {run.end['step']:,} steps and {run.end['updates']:,} updates in {run.end['seconds']:,.0f} s. "
-        f"Score {_score(run.end['score'])}. The run is in {folder}."
-    )
-    if run.lost_score:
-        typer.echo(
-            "That is a sum of learning rewards, as its teacher's scores are. `zpdrl eval` gives the game's score."
+    _print_outcome(run)
+
+
+def _print_outcome(run: "Run") -> None:
+    end = run.end
+    assert end
+    typer.echo(f"Trained for {end['step']:,} steps and {end['updates']:,} updates in {end['seconds']:,.0f} s.")
+    if scores := end.get("scores"):
+        which = (
+            "The last policy"
+            if end["policy_step"] == end["step"]
+            else f"The best policy, of step {end['policy_step']:,},"
         )
+        typer.echo(f"{which} {scores_text(scores, 'new games')}.")
+    else:
+        kind = "a sum of learning rewards, as its teacher's are" if run.lost_score else "with exploration"
+        typer.echo(
+            f"Its last training episodes score {score_text(end['score'])}, {kind}. `zpdrl eval` scores its policy."
+        )
+    typer.echo(f"The run is in {run.folder}.")
     if run.ladder:
-        scores = [snapshot["score"] for snapshot in run.ladder]
-        typer.echo(
-            f"Teacher {settings.record}: {len(scores)} snapshots, {_score(min(scores))} to {_score(max(scores))}."
+        ladder = [snapshot["score"] for snapshot in run.ladder]
+        part = (
+            f", of its first {run.ladder[-1]['stop']:,} steps"
+            if run.settings.schedule_steps and run.ladder[-1]["stop"] < run.settings.steps
+            else ""
         )
-
-
-def evaluate(
-    source: Annotated[str, typer.Argument(help="A run's folder, or a teacher's name.")],
-    snapshot: Annotated[Count, typer.Option(help="Which of a teacher's snapshots; by default its best.")] = None,
-    episodes: Annotated[Count, typer.Option(help="Games to play; by default 10.")] = None,
-    epsilon: Annotated[float | None, typer.Option(help="Chance of a random action; by default the run's.")] = None,
-    seed: Annotated[Count, typer.Option(help="The same seed gives the same games.")] = None,
-    set_: SetOption = None,
-    registry: RegistryOption = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Play games with a run's latest weights, or with those of a teacher's snapshot."""
-    from zpdrl.learner import evaluation, runs
-
-    flags = {"eval_episodes": episodes, "eval_epsilon": epsilon, "seed": seed}
-    overrides = {"eval_episodes": 10, "seed": 0} | _with_assignments(flags, set_)
-    is_run = (Path(source) / runs.SETTINGS).exists()
-    if is_run and snapshot is None:
-        played, scores = source, evaluation.evaluate_run(Path(source), overrides)
-    else:
-        with ExitStack() as stack:
-            try:
-                connection = stack.enter_context(connect_to_existing(registry))
-                connection.teacher(source)
-            except NotFoundError as error:
-                why = "is a run, and only a teacher has snapshots" if is_run else "is not the folder of a run"
-                raise NotFoundError(f"{source} {why}. {error}") from None
-            snapshot, scores = evaluation.evaluate_snapshot(connection, source, snapshot, overrides)
-        played = f"Snapshot {snapshot} of {source}"
-    if as_json:
-        print_json({"source": source, "snapshot": snapshot, "score": fmean(scores), "scores": scores})
-    else:
         typer.echo(
-            f"{played} scores {_score(fmean(scores))} over {len(scores)} games "
-            f"(deviation {_score(pstdev(scores))}, from {_score(min(scores))} to {_score(max(scores))})."
+            f"Teacher {run.settings.record}: {len(ladder)} snapshots{part}, "
+            f"{score_text(min(ladder))} to {score_text(max(ladder))}."
         )
 
 
@@ -156,14 +145,14 @@ def demo(
 ) -> None:
     """Train a teacher on Acrobot, then race a taught student against an untaught one. Takes under a minute."""
     from zpdrl.learner.demo import run_demo
-    from zpdrl.learner.folders import unused
+    from zpdrl.learner.runs.folders import unused
 
     with connect(registry) as connection:
         result = run_demo(connection, out or unused(Path("runs/demo")), seed, _progress_bar)
     scores = [snapshot["score"] for snapshot in result.teacher.ladder]
     typer.echo(
         f"\nTeacher {result.teacher.settings.record} has {len(scores)} snapshots, which score from "
-        f"{_score(min(scores))} to {_score(max(scores))}.\nTo reach its level, {_score(result.level)}:"
+        f"{score_text(min(scores))} to {score_text(max(scores))}.\nTo reach its level, {score_text(result.level)}:"
     )
     for label, run in result.students.items():
         needed = result.needed(label)
@@ -172,24 +161,11 @@ def demo(
     typer.echo(f"The plot is in {result.plot}.")
 
 
-def _with_assignments(flags: Mapping[str, object], assignments: list[str] | None) -> dict[str, object]:
-    """The settings that have flags of their own, and those of --set."""
-    given = {key: value for key, value in flags.items() if value is not None}
-    for key, value in parse_assignments(assignments).items():
-        if str(given.setdefault(key, value)) != value:
-            raise InvalidArgumentError(f"{key} is given both as {given[key]!r} and as {value!r}. Give one of them.")
-    return given
-
-
-def _score(score: float | None) -> str:
-    return "-" if score is None else f"{score:,.{1 if abs(score) >= 10 else 2}f}"
-
-
 def _status(row: "Row") -> str:
-    status = f"score {_score(row['score'])}"
+    status = f"score {score_text(row['score'])}"
     if indices := row["snapshots"]:
         chosen = f"#{indices[0]}" if len(indices) == 1 else f"#{min(indices)}-{max(indices)}"
-        status += f"  teacher {chosen} ({_score(row['teacher_score'])}) {row['share']:.0%}"
+        status += f"  teacher {chosen} ({score_text(row['teacher_score'])}) {row['share']:.0%}"
     return f"{status}  {row['steps_per_second']:,.0f} steps/s"
 
 

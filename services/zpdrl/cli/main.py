@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from zpdrl.cli import datasets, learning, lessons, recording, serving, store, studies, teachers
+from zpdrl.cli import datasets, learning, lessons, policies, recording, serving, store, studies, teachers
 from zpdrl.cli.repeats import RefusingRepeats
 from zpdrl.errors import ZpdrlError, printable
 
@@ -23,7 +23,7 @@ app = typer.Typer(
 )
 app.command()(learning.demo)
 app.command()(learning.train)
-app.command("eval")(learning.evaluate)
+app.command("eval")(policies.evaluate)
 app.command()(studies.study)
 app.command()(studies.report)
 app.command()(teachers.select)

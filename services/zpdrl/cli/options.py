@@ -3,6 +3,7 @@
 import ast
 import json
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -24,6 +25,12 @@ RegistryOption = Annotated[
         show_default=DEFAULT_FOLDER,
         help="The registry to use.",
     ),
+]
+Text = str | None
+Count = int | None
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Any other setting that train --dry-run lists; may be repeated."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 EnvArgOption = Annotated[
@@ -50,6 +57,15 @@ def parse_assignments(
         if pairs.setdefault(key, value) != value:
             raise InvalidArgumentError(f"{option} gives {key} both {pairs[key]!r} and {value!r}. Give one of them.")
     return pairs
+
+
+def with_assignments(flags: Mapping[str, object], assignments: list[str] | None) -> dict[str, object]:
+    """The settings that have flags of their own, and those of --set."""
+    given = {key: value for key, value in flags.items() if value is not None}
+    for key, value in parse_assignments(assignments).items():
+        if str(given.setdefault(key, value)) != value:
+            raise InvalidArgumentError(f"{key} is given both as {given[key]!r} and as {value!r}. Give one of them.")
+    return given
 
 
 def parse_arguments(assignments: list[str] | None) -> dict[str, object]:

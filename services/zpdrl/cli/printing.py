@@ -3,6 +3,7 @@
 import dataclasses
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from statistics import fmean, pstdev
 from typing import Any
 
 from rich.console import Console
@@ -45,3 +46,12 @@ def print_facts(facts: Mapping[str, object]) -> None:
 
 def pairs(mapping: Mapping[str, object]) -> str:
     return " ".join(f"{key}={value}" for key, value in mapping.items())
+
+
+def score_text(score: float | None) -> str:
+    return "-" if score is None else f"{score:,.{1 if abs(score) >= 10 else 2}f}"
+
+
+def scores_text(scores: Sequence[float], games: str = "games") -> str:
+    mean, deviation, low, high = (score_text(each(scores)) for each in (fmean, pstdev, min, max))
+    return f"scores {mean} over {len(scores)} {games} (deviation {deviation}, from {low} to {high})"

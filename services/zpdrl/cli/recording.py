@@ -54,7 +54,7 @@ def _environment(name: str, arguments: dict[str, object]) -> Any:
     env = make_environment(name, arguments)
     if arguments or not hasattr(env.unwrapped, "ale") or ".py:" in name:
         return env
-    from zpdrl.learner.environments import make_lanes
+    from zpdrl.learner.environments.lanes import make_lanes
     from zpdrl.learner.settings import resolve
 
     env.close()

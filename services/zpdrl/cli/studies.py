@@ -6,15 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from zpdrl.cli.options import RegistryOption, connect, parse_assignments
+from zpdrl.cli.options import Count, RegistryOption, connect, parse_assignments
 from zpdrl.cli.printing import print_facts, print_json, print_table
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
 
 if TYPE_CHECKING:
     from zpdrl.study.folder import Outcome, StudyFolder
     from zpdrl.study.plan import Cell, Plan
-
-Count = int | None
 
 
 def study(
@@ -41,7 +39,7 @@ def study(
     registry: RegistryOption = None,
 ) -> None:
     """Run a grid of environments, arms and seeds, and write its report. Run it again to continue."""
-    from zpdrl.learner.cores import local_cores
+    from zpdrl.learner.acceleration.cores import local_cores
     from zpdrl.study.definition import locate, read_definition
     from zpdrl.study.folder import StudyFolder
     from zpdrl.study.plan import Changes, make_plan

@@ -2,13 +2,13 @@
 
 import tomllib
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 from zpdrl.errors import InvalidArgumentError, NotFoundError, did_you_mean
-from zpdrl.learner.catalogue import identify
-from zpdrl.learner.settings import Settings
+from zpdrl.learner.environments.catalogue import usual_name
+from zpdrl.learner.settings.agents import BUILT_IN, settings_class
 
 SHIPPED = Path(__file__).with_name("shipped")
 
@@ -63,20 +63,21 @@ def read_definition(path: Path) -> Definition:
     tables = _table(document.get("arms", {}), "[arms]")
     if not tables:
         raise InvalidArgumentError("The study has no arm. Add one, as in [arms.baseline].")
-    arms = {name: _arm(name, tables, environments) for name in tables}
+    keys = {field.name for agent in _agents(document) for field in fields(settings_class(agent))}
+    arms = {name: _arm(name, tables, environments, keys) for name in tables}
     used = list(dict.fromkeys([*environments, *(env for arm in arms.values() for env in arm.environments)]))
 
-    only_in = {identify(env).id: table for env, table in _table(document.get("only_in", {}), "[only_in]").items()}
+    only_in = {usual_name(env): table for env, table in _table(document.get("only_in", {}), "[only_in]").items()}
     if unused := only_in.keys() - set(used):
         raise InvalidArgumentError(f"[only_in] has {min(unused)}, where no arm runs. List it under `environments`.")
     settings, teachers = {}, {}
     for env in used:
         own = _table(only_in.get(env, {}), f'[only_in."{env}"]', ("settings", "teacher"))
-        settings[env] = _layer(document.get("settings", {}), "[settings]")
-        settings[env] |= _layer(own.get("settings", {}), f'[only_in."{env}".settings]')
+        settings[env] = _layer(document.get("settings", {}), "[settings]", keys)
+        settings[env] |= _layer(own.get("settings", {}), f'[only_in."{env}".settings]', keys)
         if "teacher" in document or "teacher" in own:
-            teachers[env] = _layer(document.get("teacher", {}), "[teacher]", ["seed"])
-            teachers[env] |= _layer(own.get("teacher", {}), f'[only_in."{env}".teacher]', ["seed"])
+            teachers[env] = _layer(document.get("teacher", {}), "[teacher]", keys, ["seed"])
+            teachers[env] |= _layer(own.get("teacher", {}), f'[only_in."{env}".teacher]', keys, ["seed"])
     seeds = _list(document.get("seeds"), int, "`seeds`", "[1, 2, 3]")
     comparisons = _comparisons(_table(document.get("comparisons", {}), "[comparisons]"), arms)
     return Definition(path, str(document.get("description", "")), seeds, settings, teachers, arms, comparisons)
@@ -86,7 +87,7 @@ def overriding(settings: Layer) -> Layer:
     """Settings given on the command line, checked like those of a file."""
     if "teacher" in settings:
         raise InvalidArgumentError("--set can't set `teacher`, as it would teach the controls too. Name it in an arm.")
-    return _layer(settings, "--set")
+    return _layer(settings, "--set", settings)  # `resolve` names a key that the arms lack
 
 
 def _load(path: Path, extended_by: list[Path]) -> Layer:
@@ -102,20 +103,26 @@ def _load(path: Path, extended_by: list[Path]) -> Layer:
             "no-break spaces need retyping."
         ) from None
     _table(document, path.name, _KEYS)
-    _anchor_strategies(document, path.parent)
+    _anchor_code(document, path.parent)
     if "extends" not in document:
         return document
     base = locate(str(document["extends"]), path.parent)
     return _merged(_load(base, [*extended_by, path.resolve()]), document)
 
 
-def _anchor_strategies(table: Layer, folder: Path) -> None:
-    """A strategy's file lies relative to the study that names it, wherever the command is run."""
+def _anchor_code(table: Layer, folder: Path) -> None:
+    """The file of a strategy, an agent or a network lies relative to the study that names it."""
     for key, value in table.items():
         if isinstance(value, dict):
-            _anchor_strategies(value, folder)
-        elif key == "strategy" and ".py:" in str(value):
+            _anchor_code(value, folder)
+        elif key in ("strategy", "agent", "network") and ".py:" in str(value):
             table[key] = str(folder / str(value))
+
+
+def _agents(table: Layer) -> set[str]:
+    """The built-in ones, and any of the user's own that a study names, whose settings it may therefore set."""
+    own = {str(table["agent"])} if ":" in str(table.get("agent", "")) else set()
+    return own.union(BUILT_IN, *(_agents(value) for value in table.values() if isinstance(value, dict)))
 
 
 def _merged(base: Layer, changes: Layer) -> Layer:
@@ -123,7 +130,7 @@ def _merged(base: Layer, changes: Layer) -> Layer:
     return base | changes | {key: _merged(base[key], changes[key]) for key in tables}
 
 
-def _arm(name: str, tables: Layer, environments: list[str]) -> Arm:
+def _arm(name: str, tables: Layer, environments: list[str], keys: Collection[str]) -> Arm:
     where = f'[arms."{name}"]'
     table = _table(tables[name], where)
     if not name.strip() or not name.isprintable():
@@ -138,7 +145,7 @@ def _arm(name: str, tables: Layer, environments: list[str]) -> Arm:
                 "name an arm that is not such a control itself."
             )
         where, table = f'[arms."{model}"]', inherited
-    settings = _layer(table, where, _ARM_KEYS)
+    settings = _layer(table, where, keys, _ARM_KEYS)
     taught = settings.pop("taught", True)
     if not isinstance(taught, bool):
         raise InvalidArgumentError(f"`taught` of {where} must be true or false, not {taught!r}.")
@@ -170,22 +177,22 @@ def _require_arm(name: str, arms: Collection[str], where: str) -> None:
 
 
 def _environments(value: object, where: str) -> list[str]:
-    ids = [identify(name).id for name in _list(value, str, where, '["Acrobot-v1", "ALE/Pong-v5"]')]
+    ids = [usual_name(name) for name in _list(value, str, where, '["Acrobot-v1", "ALE/Pong-v5"]')]
     return _list(ids, str, where, "")
 
 
-def _layer(value: object, where: str, also: Collection[str] = ()) -> Layer:
+def _layer(value: object, where: str, keys: Collection[str], also: Collection[str] = ()) -> Layer:
     layer = {key.replace("-", "_"): setting for key, setting in _table(value, where).items()}
     for key, setting in layer.items():
         if key in _SET_BY_THE_GRID and key not in also:
             raise InvalidArgumentError(f"{where} can't set `{key}`. {_SET_BY_THE_GRID[key]}")
-        if isinstance(setting, dict | list) and key not in ("environments", "allow_different"):
+        if isinstance(setting, dict | list) and key not in ("environments", "allow_different", "env_args", "wrappers"):
             raise InvalidArgumentError(
                 f"`{key}` of {where} must be one value. Give each value an arm, and quote a name that has a dot."
             )
         if key == "teacher" and not isinstance(setting, str):
             raise InvalidArgumentError(f"`teacher` of {where} must be a name. For no teacher, write taught = false.")
-    return _table(layer, where, [*Settings.__annotations__, *also])
+    return _table(layer, where, [*keys, *also])
 
 
 def _table(value: object, where: str, known: Collection[str] | None = None) -> Layer:

@@ -7,12 +7,11 @@ from tempfile import TemporaryDirectory
 
 from zpdrl.client import Registry, connect
 from zpdrl.errors import FailedPreconditionError
-from zpdrl.learner.catalogue import identify
-from zpdrl.learner.machine import device_for
+from zpdrl.learner.acceleration.machine import device_for
+from zpdrl.learner.hooks.zpd_snapshots import PAPER_CENTRES
 from zpdrl.learner.runs import CHECKPOINT
 from zpdrl.learner.settings import Settings
 from zpdrl.learner.training import train
-from zpdrl.learner.zpd_snapshots import PAPER_CENTRES
 from zpdrl.study.plan import Cell
 from zpdrl.study.shortening import episode_limit, shortened
 
@@ -25,7 +24,7 @@ METHOD = (
 _PROBE_STEPS = {"vector": 2_000, "grid": 1_000, "pixels": 240, "atari": 240}
 _COSTLY = (
     *("lanes", "update_every", "batch_size", "hidden", "padded", "optimizer", "device", "precision", "threads"),
-    *("double", "dueling", "noisy", "atoms", "prioritized", "layer_norm", "capture", "overlap"),
+    *("double", "dueling", "noisy", "atoms", "prioritized", "layer_norm", "capture", "overlap", "agent", "network"),
 )
 _LOG_BYTES = 700  # a progress row in the metrics, the log and the TensorBoard file
 _UNLIMITED_EPISODE = 1_000
@@ -60,8 +59,8 @@ def estimate(cells: Sequence[Cell], jobs: int) -> Estimate:
     with TemporaryDirectory() as scratch, connect(Path(scratch, "registry")) as registry:
         for cell in cells:
             settings = cell.settings
-            game = "atari" if identify(settings.env).family == "atari" else settings.env
-            kind = (game, *(getattr(settings, key) for key in _COSTLY))
+            game = "atari" if settings.identity.family == "atari" else settings.env
+            kind = (game, *(getattr(settings, key, None) for key in _COSTLY))
             if kind not in rates:
                 rates[kind] = _probe(settings, registry, Path(scratch, f"probe-{len(rates)}"))
             costs.append(_cost(settings, rates[kind]))
@@ -87,22 +86,25 @@ def _probe(settings: Settings, registry: Registry, folder: Path) -> _Rates:
         raise FailedPreconditionError(
             f"The estimates are measured on {settings.device}, which this machine lacks. Add --set device=cpu."
         ) from None
-    steps = max(_PROBE_STEPS[identify(settings.env).family], 16 * max(settings.lanes, settings.update_every))
+    steps = max(_PROBE_STEPS[settings.identity.family], 16 * max(settings.lanes, settings.update_every))
     alone = replace(settings, teacher=None, record=folder.name, snapshots="even", replay="local", eval_every=0)
+    greedy = {"epsilon": "0.1"} if hasattr(settings, "epsilon") else {}
     probe = replace(
-        shortened(asdict(alone), steps), warmup=steps // 4, log_every=steps // 8, snapshot_every=steps, epsilon="0.1"
+        shortened(asdict(alone) | greedy, steps), warmup=steps // 4, log_every=steps // 8, snapshot_every=steps
     )
     run = train(probe, registry, folder)
     # The first eighth of the warm-up and of the training pay for setting up.
     pace = [1 / row["steps_per_second"] for row in run.progress]
     weights = sum(array.nbytes for array in registry.weights(folder.name, 0).values())
     stored = registry.teacher(folder.name).stored_bytes / steps
-    return _Rates(sum(pace[3:]) / len(pace[3:]), pace[1], stored, (folder / CHECKPOINT).stat().st_size, weights)
+    return _Rates(
+        sum(pace[3:]) / len(pace[3:]), pace[1], stored, (folder / CHECKPOINT).stat().st_size + weights, weights
+    )
 
 
 def _cost(settings: Settings, rates: _Rates) -> Cost:
     warmup = min(settings.warmup, settings.steps)
-    phases = settings.steps // settings.eval_every if settings.eval_every else 0
+    phases = settings.steps // settings.phase_every if settings.phase_every else 0
     # An evaluation game is taken to last half its limit.
     longest = min(episode_limit(settings) or _UNLIMITED_EPISODE, _UNLIMITED_EPISODE) if phases else 0
     played = phases * max(settings.eval_steps, settings.eval_episodes * longest // 2)

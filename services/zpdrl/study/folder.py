@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from zpdrl.errors import AlreadyExistsError, DataLossError
-from zpdrl.learner.settings import Settings
+from zpdrl.learner.settings.stored import FORMAT, require_known_format
 from zpdrl.study.plan import Cell, Plan
 
 PLAN = "study.json"
@@ -47,13 +47,13 @@ class StudyFolder:
         strangers = [path for path in self.path.iterdir() if not path.name.startswith((*ours, "."))]
         if strangers and not (self.path / PLAN).exists():
             raise AlreadyExistsError(f"{self.path} is not empty and holds no study. Choose another --out.")
-        _write(self.path / PLAN, asdict(plan))
+        _write(self.path / PLAN, {"format": FORMAT, **vars(plan), "cells": [cell.as_stored() for cell in plan.cells]})
 
     def read_plan(self) -> Plan:
         try:
             plan = json.loads((self.path / PLAN).read_text())
-            cells = [Cell(**cell | {"settings": Settings(**cell["settings"])}) for cell in plan["cells"]]
-            return Plan(**plan | {"cells": cells})
+            require_known_format(plan.pop("format", 1), self.path / PLAN)
+            return Plan(**plan | {"cells": [Cell.from_stored(cell) for cell in plan["cells"]]})
         except (ValueError, TypeError, KeyError) as error:
             raise DataLossError(
                 f"Can't read {self.path / PLAN} ({error}). Run the study again to rewrite it."

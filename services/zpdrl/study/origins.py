@@ -7,14 +7,14 @@ overwritten, so the earlier results count again if their teacher or strategy com
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 from zpdrl import teaching
 from zpdrl.client import Recording, Registry
 from zpdrl.errors import DataLossError
-from zpdrl.learner.folders import numbered
 from zpdrl.learner.runs import METRICS, Run, read_run
-from zpdrl.learner.settings import experiment
+from zpdrl.learner.runs.folders import numbered
+from zpdrl.learner.settings.stored import experiment
 from zpdrl.study.folder import RUN, Origin, StudyFolder
 from zpdrl.study.plan import Cell, Plan, digest
 from zpdrl.study.teachers import find, is_trained, recording_of
@@ -40,7 +40,7 @@ def origin_of(cell: Cell, models: Sequence[Cell]) -> Origin | None:
     teacher_id = cell.recording_id if cell.arm is None else cell.teacher_id
     if not teacher_id or not cell.teacher_name:
         return None
-    facts = experiment(asdict(cell.settings))
+    facts = experiment(cell.settings)
     facts |= {"teacher": teacher_id, "strategy": cell.strategy_digest or cell.settings.strategy}
     identity = digest([facts, teaching.RULES_VERSION, cell.arm, [model.name for model in models]])
     return Origin(identity, cell.teacher_name, teacher_id)

@@ -4,20 +4,24 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 from zpdrl import teaching
+from zpdrl.adapters.user_code import code_digest
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError, ZpdrlError
-from zpdrl.learner.catalogue import identify
-from zpdrl.learner.settings import Settings, experiment, resolve
-from zpdrl.learner.strategies import strategy_digest
+from zpdrl.learner.environments.catalogue import usual_name
+from zpdrl.learner.settings import Settings, resolve
+from zpdrl.learner.settings.stored import as_stored, experiment, from_stored
+from zpdrl.learner.settings.strategies import strategy_digest
 from zpdrl.study.definition import Definition, Layer, overriding
 from zpdrl.study.shortening import shortened
 
 # With a student's seed, the teacher would start from that student's weights and meet its very episodes.
 TEACHER_SEED = 1000
+_CELL_DEFAULTS: Layer = {"threads": 1, "keep_replay": False}
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,17 @@ class Cell:
     strategy_digest: str | None = None
     teacher_id: str | None = None
     recording_id: str | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker finds the class of a user's own settings by loading its file."""
+        return Cell.from_stored, (self.as_stored(), True)
+
+    def as_stored(self) -> Layer:
+        return vars(self) | {"settings": as_stored(self.settings)}
+
+    @classmethod
+    def from_stored(cls, stored: Layer, trusted: bool = False) -> "Cell":
+        return replace(cls(**stored), settings=from_stored(stored["settings"], trusted))
 
     @property
     def teacher_name(self) -> str | None:
@@ -75,7 +90,7 @@ class Plan:
 
     def is_evaluated(self, env: str) -> bool:
         """Whether every arm there has evaluation phases."""
-        return all(0 < cell.settings.eval_every <= cell.settings.steps for cell in self.students(env))
+        return all(0 < cell.settings.phase_every <= cell.settings.steps for cell in self.students(env))
 
 
 @dataclass(frozen=True)
@@ -89,7 +104,7 @@ class Changes:
 
 
 def make_plan(study: Definition, changes: Changes) -> Plan:
-    environments = list(dict.fromkeys(identify(name).id for name in changes.environments)) or list(study.settings)
+    environments = list(dict.fromkeys(usual_name(name) for name in changes.environments)) or list(study.settings)
     if strangers := [env for env in environments if env not in study.settings]:
         raise InvalidArgumentError(f"The study has no {strangers[0]}. It has {', '.join(study.settings)}.")
     cells: list[Cell] = []
@@ -136,11 +151,14 @@ def digest(facts: object) -> str:
 
 
 def _resolve(layer: Layer, changes: Changes, where: str) -> Settings:
-    layer = {"threads": 1} | layer | overriding(changes.settings)
+    layer = _CELL_DEFAULTS | layer | overriding(changes.settings)
     try:
+        # Phases that depend on the clock would not line up across a study's cells.
+        if resolve(layer).eval_every == "auto":
+            layer["eval_every"] = 0
         settings = shortened(layer, changes.steps) if changes.steps else resolve(layer)
         if settings.device not in ("auto", "cpu"):
-            from zpdrl.learner.machine import device_for
+            from zpdrl.learner.acceleration.machine import device_for
 
             with suppress(FailedPreconditionError):  # the cells may run on another machine
                 device_for(settings)
@@ -151,7 +169,11 @@ def _resolve(layer: Layer, changes: Changes, where: str) -> Settings:
 
 def _name(words: list[str], settings: Settings, more: list[str]) -> str:
     """A changed setting gives a new name, so an old result is never taken for the new one, nor overwritten."""
-    facts = experiment(asdict(settings))
+    facts = experiment(settings)
+    for key, texts in settings.named_code.items():
+        if files := [code_digest(text.partition("(")[0], key) for text in texts if ".py:" in text]:
+            # The paths of an agent and a network follow the study's own.
+            facts[key] = files if key in ("agent", "network") else [facts[key], files]
     source, _, function = settings.strategy.rpartition(":")
     if source.endswith(".py"):
         facts["strategy"] = [sha256(Path(source).read_bytes()).hexdigest(), function]

@@ -1,6 +1,5 @@
 """Cuts a run down to a few steps, to rehearse a study."""
 
-from zpdrl.learner.catalogue import identify, make_single
 from zpdrl.learner.settings import Settings, resolve
 from zpdrl.study.definition import Layer
 from zpdrl.teaching.sync import SyncRule
@@ -10,7 +9,8 @@ def shortened(layer: Layer, steps: int) -> Settings:
     """A run of `steps`. Whatever lasts over a quarter of it is cut to that, so that every part still happens."""
     full, quarter = resolve(layer), max(steps // 4, 1)
     sync = SyncRule.parse(full.sync)
-    cuts: Layer = {key: min(getattr(full, key), quarter) for key in ("warmup", "pretrain", "eval_every", "eval_steps")}
+    cuts: Layer = {key: min(getattr(full, key), quarter) for key in ("warmup", "pretrain", "eval_steps")}
+    cuts["eval_every"] = min(full.phase_every, quarter)
     cuts["sync"] = str(SyncRule(sync.name, min(sync.period, quarter)))
     longest = max(quarter // full.lanes, 1)
     if not 0 < episode_limit(full) <= longest:
@@ -20,8 +20,4 @@ def shortened(layer: Layer, steps: int) -> Settings:
 
 def episode_limit(settings: Settings) -> int:
     """The most steps that an episode can have, or 0 if nothing limits it."""
-    if settings.max_episode_steps or not identify(settings.env).has_time_limit:
-        return settings.max_episode_steps
-    with make_single(settings.env) as env:
-        spec = env.spec
-    return (spec.max_episode_steps or 0) if spec else 0
+    return settings.max_episode_steps or settings.identity.time_limit

@@ -1,11 +1,8 @@
 """Finds a study's teachers in the registry."""
 
-import json
-from dataclasses import asdict
-
 from zpdrl.client import Recording, Registry
 from zpdrl.errors import NotFoundError
-from zpdrl.learner.settings import experiment
+from zpdrl.learner.settings.stored import experiment, recorded_settings
 from zpdrl.study.plan import Cell
 
 
@@ -37,8 +34,5 @@ def has_lost_score(cell: Cell, registry: Registry) -> bool:
 
 
 def _has_settings_of(cell: Cell, recording: Recording) -> bool:
-    try:
-        recorded = experiment(json.loads(recording.settings.get("learner", "{}")))
-    except (ValueError, AttributeError):  # anyone may write a note under that key
-        return False
-    return any(recorded == experiment(asdict(settings)) for settings in (cell.settings, cell.settings_by_id))
+    recorded = recorded_settings(recording.settings)
+    return recorded is not None and experiment(recorded) in map(experiment, (cell.settings, cell.settings_by_id))

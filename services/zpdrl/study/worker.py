@@ -1,22 +1,23 @@
 """What a cell's own process does."""
 
-import fcntl
 import os
 import signal
 import threading
 import time
 import traceback
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 from multiprocessing.connection import Connection
+from typing import IO
 
 from zpdrl.client import Registry, connect
 from zpdrl.client.connecting import usual_patience
 from zpdrl.errors import AlreadyExistsError, FailedPreconditionError, NotFoundError, ZpdrlError
-from zpdrl.learner.monitor import Monitor
+from zpdrl.folder import try_to_lock
 from zpdrl.learner.runs import SETTINGS, read_run, read_settings
+from zpdrl.learner.runs.monitor import Monitor
+from zpdrl.learner.settings.strategies import strategy_digest
 from zpdrl.learner.signals import StoppedError
-from zpdrl.learner.strategies import strategy_digest
 from zpdrl.learner.training import train
 from zpdrl.monitoring.logs import log_to_stderr
 from zpdrl.study.controls import same_rate_rule
@@ -41,10 +42,10 @@ def work(
     with folder.log(cell).open("ab") as log:
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
-        if not _take_turn(log.fileno(), lifeline):
-            return
         log_to_stderr()
         try:
+            if not _take_turn(log, lifeline):
+                return
             with closing(Monitor(monitor)) as watched, connect(target) as registry:
                 lost_score = has_lost_score(cell, registry)
                 if cell.arm is None:
@@ -72,14 +73,12 @@ def _stop_with_the_study(lifeline: Connection) -> None:
     os._exit(1)
 
 
-def _take_turn(lock: int, lifeline: Connection) -> bool:
+def _take_turn(lock: IO[bytes], lifeline: Connection) -> bool:
     """Wait while another process has the cell, such as a killed study's worker that is still saving."""
-    while True:
-        with suppress(BlockingIOError):
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return True
+    while not try_to_lock(lock):
         if lifeline.poll(_POLL_SECONDS):
             return False
+    return True
 
 
 def _train_teacher(cell: Cell, folder: StudyFolder, registry: Registry, monitor: Monitor) -> None:

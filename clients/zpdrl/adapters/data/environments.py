@@ -5,17 +5,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
-
-import gymnasium as gym
 
 from zpdrl.adapters.data.source import Origin
 from zpdrl.adapters.data.time_limits import TimeLimit
+from zpdrl.adapters.making import make_environment
 from zpdrl.client.arguments import TIME_LIMIT
 from zpdrl.client.environments import describe
-from zpdrl.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
+from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
 from zpdrl.experience.agreement import require_agreement, space_differences, task_differences
 from zpdrl.experience.layout import Layout
 from zpdrl.v1.experience_pb2 import Environment, Field
@@ -46,22 +43,9 @@ def name_environment(env: Any) -> NamedEnvironment:
     """Describes a Gymnasium environment, or the one that an id makes."""
     if not isinstance(env, str):
         return _describe(env, is_bare=False)
-    if env not in gym.registry:
-        _register_optional_games()
-    try:
-        made = gym.make(env, disable_env_checker=True)
-    except (gym.error.Error, ImportError, ValueError) as error:
-        raise NotFoundError(f"Can't make the environment {env!r}: {error}") from None
-    with closing(made):
-        return _describe(made, is_bare=True)
-
-
-def _register_optional_games() -> None:
-    if find_spec("ale_py"):
-        ale = import_module("ale_py")
-        ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
-    if find_spec("minatar") and "MinAtar/Breakout-v1" not in gym.registry:
-        import_module("minatar.gym").register_envs()
+    with closing(make_environment(env)) as made:
+        # A function of the user's gives the environment with its wrappers, as they have it in Python.
+        return _describe(made, is_bare=".py:" not in env)
 
 
 def _describe(env: Any, is_bare: bool) -> NamedEnvironment:

@@ -83,6 +83,11 @@ class Student(OffPolicyAlgorithm):
             self._release()
             self.lesson = self.replay_buffer = None
 
+    def finish(self) -> None:
+        """Says that the run is over, which frees a hosted replay. A file that was saved before still acts."""
+        if self.lesson:
+            self.lesson.finish()
+
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         super().set_env(env, force_reset)
         self.close()  # Resuming checks the new environment against the lesson's.

@@ -137,6 +137,10 @@ class LessonBuffer:
     def close(self) -> None:
         self.lesson.close()
 
+    def finish(self) -> None:
+        """Says that the run is over, which frees a hosted replay that was kept for a checkpoint."""
+        self.lesson.finish()
+
     def __enter__(self) -> Self:
         return self
 

@@ -1,0 +1,76 @@
+"""The commands that use a trained policy. The learner is imported inside them, because torch is slow to load."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from zpdrl.cli.options import Count, JsonOption, RegistryOption, SetOption, connect_to_existing, with_assignments
+from zpdrl.cli.printing import print_json, scores_text
+from zpdrl.errors import InvalidArgumentError, NotFoundError
+
+if TYPE_CHECKING:
+    from zpdrl.learner import Policy
+    from zpdrl.learner.policies.files import Trust
+
+Source = Annotated[str, typer.Argument(help="A run's folder, a policy's file, or a teacher's name.")]
+SnapshotOption = Annotated[Count, typer.Option(help="Which of a teacher's snapshots; by default its best.")]
+LastOption = Annotated[bool, typer.Option("--last", help="A run's last policy, and not its best.")]
+TrustOption = Annotated[bool, typer.Option("--trust", help="Import any code that the policy's file names.")]
+
+
+def evaluate(
+    source: Source,
+    snapshot: SnapshotOption = None,
+    last: LastOption = False,
+    episodes: Annotated[Count, typer.Option(help="Games to play; by default 10.")] = None,
+    epsilon: Annotated[float | None, typer.Option(help="Chance of a random action; by default 0.")] = None,
+    seed: Annotated[Count, typer.Option(help="The same seed gives the same games.")] = None,
+    trust: TrustOption = False,
+    set_: SetOption = None,
+    registry: RegistryOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Play games with a run's policy, or with that of a teacher's snapshot."""
+    import numpy as np
+
+    from zpdrl.learner.acceleration.machine import tuned_for
+    from zpdrl.learner.policies.evaluation import evaluation_settings, play
+    from zpdrl.learner.policies.files import ENVIRONMENT_CODE, trusted
+
+    changes = with_assignments({"eval_episodes": episodes, "eval_epsilon": epsilon, "seed": seed}, set_)
+    confirmed = trust or [str(value) for value in changes.values()]  # Code that the user has typed is their own word.
+    label, snapshot, policy = _load(source, snapshot, last, confirmed, registry)
+    settings = trusted(evaluation_settings(policy.settings, changes), ENVIRONMENT_CODE, confirmed)
+    with tuned_for(settings):
+        scores = play(policy, settings, np.random.default_rng(settings.seed)) or []
+    if as_json:
+        print_json({"source": source, "snapshot": snapshot, "score": fmean(scores), "scores": scores})
+    else:
+        typer.echo(f"{label} {scores_text(scores)}.")
+
+
+def _load(
+    source: str, snapshot: int | None, last: bool, trust: "Trust", registry: str | None
+) -> tuple[str, int | None, "Policy"]:
+    """The policy, with its name for people and the index of its snapshot if it is a teacher's."""
+    from zpdrl.learner.policies.files import load_policy, snapshot_policy
+    from zpdrl.learner.runs import SETTINGS
+
+    is_saved = (Path(source) / SETTINGS).exists() or (Path(source).is_file() and source.endswith(".safetensors"))
+    if is_saved and snapshot is None:
+        policy = load_policy(source, "last" if last else "best", trust=trust)
+        return f"The policy of {source}, of step {policy.step:,},", None, policy
+    with ExitStack() as stack:
+        try:
+            connection = stack.enter_context(connect_to_existing(registry))
+            connection.teacher(source)
+        except NotFoundError as error:
+            why = "is a run, and only a teacher has snapshots" if is_saved else "is not the folder of a run"
+            raise NotFoundError(f"{source} {why}. {error}") from None
+        if last:
+            raise InvalidArgumentError(f"--last is for a run, and {source} is a teacher. Choose with --snapshot.")
+        snapshot, policy = snapshot_policy(connection, source, snapshot, trust)
+    return f"Snapshot {snapshot} of {source}", snapshot, policy

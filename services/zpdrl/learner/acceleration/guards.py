@@ -1,0 +1,101 @@
+"""Notices when a Python value that a captured function has read takes another value.
+
+A replay runs no Python, so it would go on with the old value, and with the branch that the old value took.
+"""
+
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from operator import getitem, is_
+from types import BuiltinFunctionType, CellType, CodeType, FrameType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from torch import Tensor
+
+_NUMBERS = (bool, int, float)
+_CODE = (BuiltinFunctionType, FunctionType, MethodType, ModuleType, type)
+_DEEPEST = 4
+_LONGEST_LIST = 16
+
+
+class Guards:
+    """Watches the attributes, entries, globals and closed-over variables that a function's code names."""
+
+    def __init__(self) -> None:
+        self._watched: dict[tuple[int, object], tuple[Any, object, object]] = {}
+        self._places: list[Any] = []
+        self._keys: list[object] = []
+        self._values: list[object] = []
+
+    @contextmanager
+    def learning(self, function: Callable[..., object]) -> Iterator[None]:
+        """The block calls `function` once. What outlives that call is watched from its end on."""
+        calls: list[tuple[CodeType, dict[str, Any], list[weakref.ref[Any]]]] = []
+
+        def note(frame: FrameType, event: str, _: object) -> None:
+            if event == "call":
+                calls.append((frame.f_code, frame.f_globals, [*_weak_references(frame)]))
+
+        usual = sys.getprofile()
+        sys.setprofile(note)
+        try:
+            yield
+        finally:
+            sys.setprofile(usual)
+        for code, module, arguments in calls:
+            if module["__name__"].partition(".")[0] in sys.stdlib_module_names or code.co_filename == __file__:
+                continue
+            names = {*code.co_names, *code.co_freevars, *(each for each in code.co_consts if isinstance(each, str))}
+            # Of PyTorch's own state, only numbers can change what its modules and optimizers do.
+            is_torch = module["__name__"].partition(".")[0] == "torch"
+            for root in [*(each() for each in arguments), *([] if is_torch else [module, function])]:
+                self._watch_within(root, names, is_torch, _DEEPEST)
+        self._places, self._keys, self._values = ([each[i] for each in self._watched.values()] for i in range(3))
+
+    def changed(self) -> str | None:
+        """What has taken another value, in words."""
+        if all(map(is_, map(getitem, self._places, self._keys), self._values)):
+            return None
+        for place, key, old in self._watched.values():
+            new = place[key]
+            if new is not old and not (isinstance(old, (*_NUMBERS, str)) and new == old):
+                return f"{key} was {old!r:.60} and is now {new!r:.60}"
+        return None
+
+    def _watch_within(self, owner: object, names: set[str], numbers_only: bool, depth: int) -> None:
+        for place, key in _entries(owner, names) if depth else ():
+            value = place[key]
+            if isinstance(value, _NUMBERS) or not (numbers_only or isinstance(value, _CODE)):
+                self._watched[id(getattr(place, "cell", place)), key] = place, key, value
+            if not isinstance(value, Tensor):
+                self._watch_within(value, names, numbers_only, depth - 1)
+
+
+class _Variable:
+    """One that a function closes over, read as an entry of a dict is."""
+
+    def __init__(self, cell: CellType) -> None:
+        self.cell = cell
+
+    def __getitem__(self, _: object) -> object:
+        return self.cell.cell_contents
+
+
+def _entries(owner: object, names: set[str]) -> list[tuple[Any, object]]:
+    if isinstance(owner, FunctionType):
+        cells = zip(owner.__code__.co_freevars, owner.__closure__ or (), strict=True)
+        return [(_Variable(cell), name) for name, cell in cells if name in names]
+    if isinstance(owner, list | tuple):
+        return [(owner, index) for index in range(min(len(owner), _LONGEST_LIST))]
+    if isinstance(owner, ModuleType) and owner.__name__.partition(".")[0] == "torch":
+        return []
+    place = owner if isinstance(owner, dict) else getattr(owner, "__dict__", {})
+    return [(place, name) for name in names if name in place]
+
+
+def _weak_references(frame: FrameType) -> Iterator[weakref.ref[Any]]:
+    for value in frame.f_locals.values():
+        if not isinstance(value, Tensor):
+            with suppress(TypeError):
+                yield weakref.ref(value)

@@ -1,0 +1,1 @@
+"""What attaches to the training loop from outside: logs, recording, evaluation, checkpoints and stopping."""

@@ -1,0 +1,1 @@
+"""PyTorch modules: encoders of observations, layers, and the networks that algorithms train."""

@@ -1,0 +1,146 @@
+"""From one part of an observation, as the environment gives it, to a row of features.
+
+An encoder's `input` does the work that needs no weights, and its `forward` the rest.
+"""
+
+import math
+from typing import Any, cast
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+from torch.nn import functional
+
+from zpdrl.learner.environments.observations import family_of, height_axis
+
+# Filters, kernel, stride, and the padding that keeps the output at input / stride.
+_CONVOLUTIONS = {
+    "pixels": [(32, 8, 4, 2), (64, 4, 2, 2), (64, 3, 1, 1)],
+    "grid": [(16, 3, 1, 1)],
+}
+# Past this, copying a grid's patches costs more than it saves.
+_SMALL_GRID_VALUES = 1024
+
+
+def _scale(space: spaces.Space[Any]) -> float:
+    """Bytes count as fractions of their bound. Everything else is used as it comes."""
+    return 1 / max(int(space.high.max()), 1) if isinstance(space, spaces.Box) and space.dtype == np.uint8 else 1.0
+
+
+def channels_last(x: Tensor) -> Tensor:
+    """`x.contiguous(memory_format=torch.channels_last)`, through a vectorised kernel that is 5 times as fast."""
+    if x.is_contiguous(memory_format=torch.channels_last):
+        return x
+    rows, channels, height, width = x.shape
+    # Shuffling the channels of a one-pixel picture in `channels` groups is a matrix transpose.
+    shuffled = functional.channel_shuffle(x.reshape(rows, 1, 1, -1).permute(0, 3, 1, 2), channels)
+    return shuffled.view(rows, height, width, channels).permute(0, 3, 1, 2)
+
+
+def convolve(x: Tensor, weight: Tensor, bias: Tensor, stride: int, padding: int) -> Tensor:
+    """A convolution of channels-last tensors. On a CPU, it sees each `stride` pixels of a row as one pixel's channels.
+
+    That is a view, and gives the same sums, but oneDNN's backward pass is faster on longer runs of channels.
+    """
+    if stride == 1 or not x.is_cpu or padding or x.shape[3] % stride or weight.shape[3] % stride:
+        return functional.conv2d(x, weight, bias, stride, padding)
+    x, weight = (
+        each.permute(0, 2, 3, 1).reshape(len(each), each.shape[2], -1, each.shape[1] * stride).permute(0, 3, 1, 2)
+        for each in (x, weight)
+    )
+    return functional.conv2d(x, weight, bias, (stride, 1))
+
+
+class Numbers(nn.Identity):
+    def __init__(self, space: spaces.Space[Any]) -> None:
+        super().__init__()
+        self.size = math.prod(space.shape or ())
+        self.scale = _scale(space)
+
+    def input(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        x = x.reshape(-1, self.size).to(dtype)
+        return x if self.scale == 1 else x * self.scale
+
+
+class OneHot(nn.Identity):
+    shift: Tensor
+
+    def __init__(self, counts: Any, starts: Any) -> None:
+        super().__init__()
+        counts = np.ravel(counts).astype(np.int64)
+        self.size = int(counts.sum())
+        self.register_buffer("shift", torch.as_tensor(counts.cumsum() - counts - np.ravel(starts)), persistent=False)
+
+    def input(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        ones = x.reshape(len(x), -1).long() + self.shift
+        return x.new_zeros((len(x), self.size), dtype=dtype).scatter_(1, ones, 1)
+
+
+class Picture(nn.Module):
+    """Convolutions over a picture with its channels first, last or absent, or over a stack of such pictures."""
+
+    def __init__(self, space: spaces.Box, padded: bool) -> None:
+        super().__init__()
+        shape = space.shape
+        height = height_axis(shape)
+        channel_axes = [axis for axis in range(len(shape)) if axis not in (height, height + 1)]
+        self.order = (0, *(axis + 1 for axis in channel_axes), height + 1, height + 2)
+        self.shape = (math.prod(shape[axis] for axis in channel_axes), shape[height], shape[height + 1])
+        self.scale = _scale(space)
+
+        self.layers = nn.ModuleList()
+        channels, *sides = self.shape
+        for filters, kernel, stride, padding in _CONVOLUTIONS[family_of(space)]:
+            self.layers.append(nn.Conv2d(channels, filters, kernel, stride, padding * padded))
+            channels, sides = filters, [(side + 2 * padding * padded - kernel) // stride + 1 for side in sides]
+        self.size = channels * math.prod(sides)
+
+    def input(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        return channels_last(self._channels_first(x)).to(dtype)
+
+    def forward(self, x: Tensor) -> Tensor:
+        layer: Any
+        for depth, layer in enumerate(self.layers):
+            x = convolve(x, self._filters(depth), layer.bias, layer.stride[0], layer.padding[0]).relu_()
+        return x.permute(0, 2, 3, 1).flatten(1)  # the order it has in memory, so nothing is copied
+
+    def _channels_first(self, x: Tensor) -> Tensor:
+        x = x.view(torch.uint8) if x.dtype == torch.bool else x  # bytes convert with a vectorised kernel
+        return x.permute(self.order).reshape(-1, *self.shape)
+
+    def _filters(self, depth: int) -> Tensor:
+        # Scaling the first filters is far less work than scaling the pixels, and bytes are exact in bf16.
+        weight = cast(Tensor, self.layers[depth].weight)
+        return weight * self.scale if depth == 0 and self.scale != 1 else weight
+
+
+class SmallGrid(Picture):
+    """The same features, as one product with the grid's patches: setting up a convolution takes longer than that.
+
+    The batch is the last axis throughout, which makes every copy one of long runs.
+    """
+
+    def input(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        layer: Any = self.layers[0]
+        kernel, padding = layer.kernel_size[0], layer.padding[0]
+        x = self._channels_first(x).permute(1, 2, 3, 0).to(dtype, memory_format=torch.contiguous_format)
+        x = functional.pad(x, (0, 0, *[padding] * 4)) if padding else x
+        patches = x.unfold(1, kernel, 1).unfold(2, kernel, 1).permute(4, 5, 0, 1, 2, 3)
+        return patches.reshape(kernel * kernel * len(x), -1, x.shape[-1])
+
+    def forward(self, x: Tensor) -> Tensor:
+        filters, bias = self._filters(0).permute(0, 2, 3, 1).flatten(1), cast(Tensor, self.layers[0].bias)
+        features = torch.addmm(bias.unsqueeze(1), filters, x.flatten(1)).relu_()
+        return features.view(-1, *x.shape[1:]).transpose(0, 1).flatten(0, 1).t()
+
+
+def encoder_for(space: spaces.Space[Any], padded: bool) -> Numbers | OneHot | Picture:
+    if isinstance(space, spaces.Discrete):
+        return OneHot(space.n, space.start)
+    if isinstance(space, spaces.MultiDiscrete):
+        return OneHot(space.nvec, space.start)
+    if isinstance(space, spaces.Box) and family_of(space) != "vector":
+        small = family_of(space) == "grid" and math.prod(space.shape) <= _SMALL_GRID_VALUES
+        return (SmallGrid if small else Picture)(space, padded)
+    return Numbers(space)

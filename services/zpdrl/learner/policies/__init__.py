@@ -1,0 +1,1 @@
+"""A trained policy, apart from its run: acting, its file, evaluation, video and export."""

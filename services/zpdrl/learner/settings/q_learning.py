@@ -1,0 +1,94 @@
+"""The settings of DQN, Double DQN and Rainbow."""
+
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, Literal
+
+from annotated_types import Interval
+
+from zpdrl.errors import InvalidArgumentError
+from zpdrl.learner.environments.actions import NumberedActions
+from zpdrl.learner.environments.catalogue import Family
+from zpdrl.learner.settings.run import Layer, Settings, Situation
+from zpdrl.settings import NotNegative, Positive
+
+STUDENT_L2 = 1e-5
+
+_DQN: Layer = {"double": False, "dueling": False, "noisy": False, "n_step": 1, "atoms": 1, "prioritized": False}
+AGENTS: dict[str, Layer] = {
+    "dqn": _DQN,
+    "ddqn": _DQN | {"double": True},
+    "rainbow": {"double": True, "dueling": True, "noisy": True, "n_step": 3, "atoms": 51, "prioritized": True},
+}
+
+_PIXELS: Layer = {"hidden": 512, "learning_rate": 1e-4, "epsilon": "0:1,10%:0.01", "margin_weight": 0.1}
+_FAMILIES: dict[Family, Layer] = {
+    "vector": {},
+    "grid": _PIXELS | {"hidden": 128, "learning_rate": 5e-4},
+    "pixels": _PIXELS,
+    "atari": _PIXELS | {"v_min": -10.0, "v_max": 10.0},
+}
+# docs/results.md has the evidence.
+_TAUGHT: Layer = {
+    "epsilon": "0.01",
+    "n_step": 3,
+    "layer_norm": True,
+    "margin_weight": 10.0,
+    # Held high, imitation keeps a student at a weak teacher's level. Cut to 0, the student's score wavers.
+    "margin_decay": "0:1,20%:0.1,40%:0.01",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class QLearningSettings(Settings):
+    # Exploration and the loss
+    epsilon: str = "0:1,10%:0.05"
+    loss: Literal["squared", "huber"] = "squared"
+    double: bool = True
+    margin: NotNegative = 0.8
+    margin_weight: NotNegative = 1.0
+    margin_decay: str = "1"
+
+    # The optimizer
+    optimizer: Literal["adam", "rmsprop"] = "adam"
+    learning_rate: Positive = 1e-3
+    learning_rate_decay: str = "1"
+    optimizer_epsilon: Positive = 1e-8
+    max_grad_norm: NotNegative = 10.0
+    l2: NotNegative = 0.0
+
+    # The network
+    hidden: Annotated[int, Interval(ge=1, le=65_536)] = 128
+    padded: bool = False
+    layer_norm: bool = False
+    dueling: bool = False
+    noisy: bool = False
+    atoms: Annotated[int, Interval(ge=1, le=10_000)] = 1
+    v_min: float = -100.0
+    v_max: float = 100.0
+
+    NETWORK: ClassVar[frozenset[str]] = Settings.NETWORK | {
+        *("hidden", "padded", "layer_norm", "dueling", "noisy", "atoms", "v_min", "v_max")
+    }
+    SCHEDULES: ClassVar[frozenset[str]] = Settings.SCHEDULES | {"epsilon", "margin_decay", "learning_rate_decay"}
+
+    @classmethod
+    def defaults(cls, situation: Situation) -> Layer:
+        chosen = situation.chosen
+        layer = super().defaults(situation) | _FAMILIES[situation.family] | AGENTS.get(chosen["agent"], {})
+        layer |= ({"l2": STUDENT_L2} if chosen.get("teacher") else {}) | (_TAUGHT if situation.tuned else {})
+        if (layer | chosen).get("noisy"):
+            layer["epsilon"] = "0"  # the noisy layers explore
+        elif chosen.get("start_from"):
+            layer["epsilon"] = layer.get("epsilon", cls.epsilon).rpartition(":")[2]  # it has explored already
+        return layer
+
+    def check(self) -> None:
+        super().check()
+        NumberedActions(self.identity.action_space)
+        if self.v_min >= self.v_max:
+            raise InvalidArgumentError(f"v_min ({self.v_min}) must be below v_max ({self.v_max}).")
+
+    def range_can_widen(self) -> tuple[bool, bool]:
+        """For v_min and v_max. An end that a paper's preset has, or that is not the default, stays where it is."""
+        usual = {"v_min": QLearningSettings.v_min, "v_max": QLearningSettings.v_max} | _FAMILIES[self.identity.family]
+        return not self.preset and self.v_min == usual["v_min"], not self.preset and self.v_max == usual["v_max"]
