@@ -17,8 +17,8 @@ from replay import sustained
 from timing import duration
 
 from zpdrl.client import Registry, connect
-from zpdrl.experience.checks import frames_through
-from zpdrl.experience.codec import dictionary_life
+from zpdrl.experience.encoding.checks import frames_through
+from zpdrl.experience.encoding.codec import dictionary_life
 from zpdrl.v1 import registry_pb2 as pb
 from zpdrl.v1.registry_pb2_grpc import TeacherRegistryStub
 

@@ -2,7 +2,7 @@ import pytest
 
 from zpdrl.client import connect
 from zpdrl.folder import Folder
-from zpdrl.registry.server import Server
+from zpdrl.registry.api.server import Server
 
 
 @pytest.fixture

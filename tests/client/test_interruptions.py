@@ -14,7 +14,7 @@ import pytest
 from tests.counting import Counting, Player, Spy, assert_rows_exact, assert_same, stacked
 from tests.serving import Served
 from zpdrl.client import connect, record
-from zpdrl.client.interrupts import uninterrupted
+from zpdrl.client.transport.interrupts import uninterrupted
 from zpdrl.errors import AbortedError, DataLossError, InvalidArgumentError, UnavailableError
 
 

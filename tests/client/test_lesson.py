@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.counting import Counting, Player, Spy, assert_rows_exact, record_ladder, stacked
-from zpdrl.client.environments import describe
+from zpdrl.client.environments.description import describe
 from zpdrl.errors import (
     AbortedError,
     FailedPreconditionError,
@@ -14,8 +14,8 @@ from zpdrl.errors import (
     NotFoundError,
     ResourceExhaustedError,
 )
-from zpdrl.experience.packer import Step
-from zpdrl.registry import progress
+from zpdrl.experience.encoding.packer import Step
+from zpdrl.registry.api import progress
 
 both_replays = pytest.mark.parametrize("replay", ["local", "hosted"])
 

@@ -9,7 +9,7 @@ from gymnasium.envs.classic_control import CartPoleEnv
 from gymnasium.wrappers import FrameStackObservation, TimeLimit
 
 from tests.counting import Player
-from zpdrl.client.environments import describe
+from zpdrl.client.environments.description import describe
 from zpdrl.errors import FailedPreconditionError
 
 gym.register_envs(ale_py)

@@ -3,9 +3,10 @@ import pytest
 from gymnasium.vector import SyncVectorEnv
 
 from tests.counting import Counting, Player, record_ladder
-from zpdrl.client import record, weights
+from zpdrl.client import record
+from zpdrl.client.recording import weights
 from zpdrl.errors import AbortedError, AlreadyExistsError, FailedPreconditionError, InvalidArgumentError, NotFoundError
-from zpdrl.registry.store import MAX_VALUE_BYTES
+from zpdrl.registry.storage.store import MAX_VALUE_BYTES
 
 
 def windows(registry, name):

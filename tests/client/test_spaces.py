@@ -12,7 +12,7 @@ from gymnasium.wrappers import FlattenObservation
 
 from tests.counting import Player, Spy
 from tests.spaces import Reusing, Sampling, assert_counts_up
-from zpdrl.client.spaces import Flattening
+from zpdrl.client.environments.spaces import Flattening
 from zpdrl.errors import InvalidArgumentError
 
 BOX = spaces.Box(-1, 1, (2,))

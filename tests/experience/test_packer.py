@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from zpdrl.experience.codec import dictionary_life
-from zpdrl.experience.layout import Layout
-from zpdrl.experience.packer import Packer, Step
+from zpdrl.experience.encoding.codec import dictionary_life
+from zpdrl.experience.encoding.packer import Packer, Step
+from zpdrl.experience.schema.layout import Layout
 from zpdrl.v1.experience_pb2 import Environment, Field
 
 

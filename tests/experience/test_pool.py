@@ -1,6 +1,6 @@
 import numpy as np
 
-from zpdrl.experience.pool import Pool
+from zpdrl.experience.sampling.pool import Pool
 
 
 def test_memory_is_used_again_only_once_no_view_of_it_is_left():

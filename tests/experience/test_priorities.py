@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from zpdrl.experience.priorities import SumTree, importance_weights
+from zpdrl.experience.sampling.priorities import SumTree, importance_weights
 
 
 @pytest.mark.parametrize("size", [1, 5, 32, 33, 1024, 5000, 70_000])

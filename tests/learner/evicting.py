@@ -9,7 +9,7 @@ import time
 from contextlib import contextmanager
 
 from zpdrl.client import connect
-from zpdrl.client.rpc import Rpc
+from zpdrl.client.transport.rpc import Rpc
 from zpdrl.learner.attempts import ReplacedError
 from zpdrl.learner.runs import CHECKPOINT
 from zpdrl.learner.training import train

@@ -25,7 +25,7 @@ from zpdrl.learner.runs.checkpoint import load_checkpoint
 from zpdrl.learner.settings import resolve
 from zpdrl.learner.signals import StoppedError
 from zpdrl.learner.training import train
-from zpdrl.registry.space import Space
+from zpdrl.registry.storage.space import Space
 
 KILLS = int(os.environ.get("ZPDRL_TEST_KILLS", "5"))
 NO_SIGNAL = 0

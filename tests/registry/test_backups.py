@@ -13,9 +13,9 @@ from tests.serving import zpdrl
 from zpdrl.client import connect
 from zpdrl.errors import DataLossError, FailedPreconditionError, NotFoundError
 from zpdrl.folder import Folder, backup_file
-from zpdrl.registry.latest_backup import latest_backup
-from zpdrl.registry.server import Server
-from zpdrl.registry.store import Store, Table
+from zpdrl.registry.api.server import Server
+from zpdrl.registry.storage.latest_backup import latest_backup
+from zpdrl.registry.storage.store import Store, Table
 
 
 @contextmanager

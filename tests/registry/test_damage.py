@@ -5,7 +5,7 @@ import pytest
 from tests.counting import Counting, record_ladder
 from zpdrl.client import connect
 from zpdrl.folder import Folder
-from zpdrl.registry.server import Server
+from zpdrl.registry.api.server import Server
 
 
 @pytest.fixture

@@ -8,9 +8,9 @@ import pytest
 import zstandard
 
 from tests.counting import Counting, Player, record_ladder, stacked
-from zpdrl.client.environments import describe
+from zpdrl.client.environments.description import describe
 from zpdrl.errors import ZpdrlError
-from zpdrl.experience.packer import Packer, Step
+from zpdrl.experience.encoding.packer import Packer, Step
 from zpdrl.folder import backup_file
 from zpdrl.v1 import registry_pb2 as pb
 from zpdrl.v1 import teaching_pb2 as teaching

@@ -9,9 +9,9 @@ import zstandard
 from tests.counting import Counting, record_ladder
 from tests.serving import Served
 from zpdrl.client import connect
-from zpdrl.client.environments import describe
-from zpdrl.experience.codec import checksums
-from zpdrl.experience.packer import Packer, Step
+from zpdrl.client.environments.description import describe
+from zpdrl.experience.encoding.codec import checksums
+from zpdrl.experience.encoding.packer import Packer, Step
 from zpdrl.v1 import registry_pb2 as pb
 from zpdrl.v1 import teaching_pb2 as teaching
 from zpdrl.v1.experience_pb2 import Environment, Field, Steps

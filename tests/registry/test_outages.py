@@ -13,9 +13,9 @@ import pytest
 from tests.counting import Counting, Player, Spy, assert_rows_exact, assert_same, record_ladder, stacked
 from tests.serving import Served
 from zpdrl.client import connect
-from zpdrl.client.channels import silence_for
+from zpdrl.client.transport.channels import silence_for
 from zpdrl.errors import UnavailableError
-from zpdrl.registry import catalogue
+from zpdrl.registry.storage import catalogue
 
 pytestmark = pytest.mark.filterwarnings("ignore:The registry is away")
 KILLS = int(os.environ.get("ZPDRL_TEST_KILLS", "5"))

@@ -13,11 +13,13 @@ import grpc
 import pytest
 
 from tests.counting import Counting, Player, record_ladder
-from zpdrl.client import attendance, connect
+from zpdrl.client import connect
+from zpdrl.client.transport import attendance
 from zpdrl.errors import FailedPreconditionError, NotFoundError
 from zpdrl.folder import Folder
-from zpdrl.registry import catalogue, handlers, presence
-from zpdrl.registry.server import Server
+from zpdrl.registry.api import handlers, presence
+from zpdrl.registry.api.server import Server
+from zpdrl.registry.storage import catalogue
 from zpdrl.v1 import registry_pb2 as pb
 from zpdrl.v1 import teaching_pb2 as teaching
 

@@ -8,7 +8,8 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
-from zpdrl.registry import catalogue, handlers
+from zpdrl.registry.api import handlers
+from zpdrl.registry.storage import catalogue
 from zpdrl.v1 import registry_pb2 as pb
 from zpdrl.v1 import teaching_pb2 as teaching
 from zpdrl.v1.experience_pb2 import Environment, Episode, Field, Steps, Tensor

@@ -13,9 +13,9 @@ from tests.serving import zpdrl
 from zpdrl.client import connect
 from zpdrl.errors import AlreadyExistsError, DataLossError, FailedPreconditionError
 from zpdrl.folder import Folder
-from zpdrl.registry import restoring
-from zpdrl.registry.server import Server
-from zpdrl.registry.store import Store, Table
+from zpdrl.registry.api.server import Server
+from zpdrl.registry.storage import restoring
+from zpdrl.registry.storage.store import Store, Table
 
 FIXTURES = Path(__file__).with_name("fixtures")
 

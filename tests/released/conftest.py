@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from zpdrl.folder import Folder
-from zpdrl.registry.server import Server
+from zpdrl.registry.api.server import Server
 
 HERE = Path(__file__).parent
 

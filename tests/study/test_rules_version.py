@@ -4,7 +4,7 @@ import random
 from hashlib import sha256
 from itertools import product
 
-from zpdrl.registry import progress
+from zpdrl.registry.api import progress
 from zpdrl.teaching import RULES_VERSION, blend, windows
 from zpdrl.v1 import resources_pb2 as pb
 

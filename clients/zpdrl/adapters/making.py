@@ -10,7 +10,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from zpdrl.adapters.user_code import load_callable, look_in_working_folder
-from zpdrl.client.environments import survey
+from zpdrl.client.environments.description import survey
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError, ZpdrlError, did_you_mean
 
 

@@ -2,15 +2,15 @@
 
 from typing import TYPE_CHECKING, Any
 
-from zpdrl.client.connecting import connect
-from zpdrl.client.lesson import Lesson
-from zpdrl.client.recorder import Recorder
+from zpdrl.client.lesson.lesson import Lesson
+from zpdrl.client.queries.views import Episode, Event, Finding, LessonSummary, Recording, Selection, Snapshot, Steps
+from zpdrl.client.recording.recorder import Recorder
 from zpdrl.client.registry import Registry
-from zpdrl.client.views import Episode, Event, Finding, LessonSummary, Recording, Selection, Snapshot, Steps
-from zpdrl.experience.batch import Batch
+from zpdrl.client.transport.connecting import connect
+from zpdrl.experience.sampling.batch import Batch
 
 if TYPE_CHECKING:
-    from zpdrl.client.wrappers import record
+    from zpdrl.client.recording.wrappers import record
 
 __all__ = [
     "Batch",
@@ -33,7 +33,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # On demand, because queries have no need of Gymnasium and it is slow to import.
     if name == "record":
-        from zpdrl.client.wrappers import record
+        from zpdrl.client.recording.wrappers import record
 
         return record
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -5,21 +5,21 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, Self
 
-from zpdrl.client import resuming, runs, state
-from zpdrl.client.catalogue import Catalogue, Words, one_or_more
-from zpdrl.client.embedded import Attachment
-from zpdrl.client.environments import Description, as_declared, describe
-from zpdrl.client.lesson import Lesson
-from zpdrl.client.lesson_options import LearnerOptions
-from zpdrl.client.recorder import Recorder
-from zpdrl.client.reporter import StrategyFunction
-from zpdrl.client.rpc import Rpc, build
-from zpdrl.client.weights import Weights
+from zpdrl.client.environments.description import Description, as_declared, describe
+from zpdrl.client.lesson.lesson import Lesson
+from zpdrl.client.lesson.options import LearnerOptions
+from zpdrl.client.lesson.reporter import StrategyFunction
+from zpdrl.client.lifecycle import endings, resuming, state
+from zpdrl.client.queries.catalogue import Catalogue, Words, one_or_more
+from zpdrl.client.recording.recorder import Recorder
+from zpdrl.client.recording.weights import Weights
+from zpdrl.client.transport.embedded import Attachment
+from zpdrl.client.transport.rpc import Rpc, build
 from zpdrl.errors import (
     InvalidArgumentError,
     ZpdrlError,
 )
-from zpdrl.experience.layout import Layout
+from zpdrl.experience.schema.layout import Layout
 from zpdrl.v1 import registry_pb2 as pb
 from zpdrl.v1 import resources_pb2, teaching_pb2
 from zpdrl.v1.experience_pb2 import Environment
@@ -63,7 +63,7 @@ class Registry(Catalogue):
         environment = described.layout.environment
         saved = state.nothing() if resume is None else state.load("recorder", resume)
         if resume is None:
-            runs.end_dropped()
+            endings.end_dropped()
             request = build(
                 pb.CreateRecordingRequest,
                 name=name,
@@ -123,7 +123,7 @@ class Registry(Catalogue):
         environment = description.layout.environment
 
         if resume is None:
-            runs.end_dropped()
+            endings.end_dropped()
             request = build(
                 teaching_pb2.OpenLessonRequest,
                 teacher=taught_by and taught_by.id,
@@ -148,7 +148,7 @@ class Registry(Catalogue):
     def close(self) -> None:
         """Closes the recorders and lessons that are still open, so that their last steps are kept, and disconnects."""
         try:
-            runs.end_connection(self._rpc)
+            endings.end_connection(self._rpc)
         finally:
             self._rpc.close()
             if self._attachment:
@@ -159,7 +159,7 @@ class Registry(Catalogue):
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         try:
-            for writer in runs.runs_of(self._rpc):
+            for writer in endings.runs_of(self._rpc):
                 if isinstance(writer, Recorder) and writer.ends_with_connection:
                     writer.__exit__(kind)
         finally:

@@ -36,8 +36,8 @@ def serve(
     """Serve a registry folder over gRPC until interrupted. Logs go to standard error, as JSON lines."""
     from zpdrl.monitoring.endpoint import Endpoint
     from zpdrl.monitoring.logs import log, log_to_stderr
+    from zpdrl.registry.api.server import Server
     from zpdrl.registry.process import tune_interpreter
-    from zpdrl.registry.server import Server
 
     if (tls_cert is None) != (tls_key is None):
         raise InvalidArgumentError("TLS needs a certificate and its key. Pass both --tls-cert and --tls-key.")

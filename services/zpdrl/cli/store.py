@@ -49,8 +49,8 @@ def restore(
     registry: RegistryOption = None,
 ) -> None:
     """Make a store from a backup, in a folder that holds none and is not being served."""
-    from zpdrl.registry import restoring
-    from zpdrl.registry.latest_backup import latest_backup
+    from zpdrl.registry.storage import restoring
+    from zpdrl.registry.storage.latest_backup import latest_backup
 
     file = latest_backup(source) if source.is_dir() else source
     folder = folder_of(registry, "restore")

@@ -7,8 +7,8 @@ import time
 from zpdrl.errors import ZpdrlError
 from zpdrl.folder import Folder, FolderInUseError
 from zpdrl.monitoring.logs import log_to_stderr
+from zpdrl.registry.api.server import Server
 from zpdrl.registry.process import tune_interpreter
-from zpdrl.registry.server import Server
 
 _POLL_SECONDS = 0.25
 

@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection
 from typing import IO
 
 from zpdrl.client import Registry, connect
-from zpdrl.client.connecting import usual_patience
+from zpdrl.client.transport.connecting import usual_patience
 from zpdrl.errors import AlreadyExistsError, FailedPreconditionError, NotFoundError, ZpdrlError
 from zpdrl.folder import try_to_lock
 from zpdrl.learner.runs import SETTINGS, read_run, read_settings

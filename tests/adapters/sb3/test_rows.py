@@ -19,7 +19,7 @@ from tests.counting import Counting, Player, Spy
 from tests.spaces import Reusing, Sampling, assert_counts_up
 from zpdrl.adapters.sb3 import RecordTeacher, TaughtDQN, TaughtSAC, TaughtTD3
 from zpdrl.adapters.sb3.environments import outline
-from zpdrl.client.environments import describe
+from zpdrl.client.environments.description import describe
 from zpdrl.errors import FailedPreconditionError
 
 LENGTHS = [(1, 2, 5), (7, 3), (4,)]

@@ -10,11 +10,11 @@ from typing import Any
 from zpdrl.adapters.data.source import Origin
 from zpdrl.adapters.data.time_limits import TimeLimit
 from zpdrl.adapters.making import make_environment
-from zpdrl.client.arguments import TIME_LIMIT
-from zpdrl.client.environments import describe
+from zpdrl.client.environments.arguments import TIME_LIMIT
+from zpdrl.client.environments.description import describe
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
-from zpdrl.experience.agreement import require_agreement, space_differences, task_differences
-from zpdrl.experience.layout import Layout
+from zpdrl.experience.schema.agreement import require_agreement, space_differences, task_differences
+from zpdrl.experience.schema.layout import Layout
 from zpdrl.v1.experience_pb2 import Environment, Field
 
 _GAMES_OWN = {"reward": "raw", "life_terminal": "false"}

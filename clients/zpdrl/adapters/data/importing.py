@@ -16,11 +16,11 @@ from zpdrl.adapters.data.rows import Progress, as_steps, counted, row_dtype
 from zpdrl.adapters.data.spool import interleaved, open_spool, sort_by_return, sort_by_step
 from zpdrl.adapters.data.values import Converter
 from zpdrl.client import Episode, Recording, Registry
-from zpdrl.client.arguments import TIME_LIMIT
+from zpdrl.client.environments.arguments import TIME_LIMIT
 from zpdrl.errors import InvalidArgumentError
-from zpdrl.experience.checks import check_lanes
-from zpdrl.experience.layout import Layout
-from zpdrl.experience.leaf import Array
+from zpdrl.experience.encoding.checks import check_lanes
+from zpdrl.experience.schema.layout import Layout
+from zpdrl.experience.schema.leaf import Array
 from zpdrl.teaching.windows import MAX_SNAPSHOTS, stands_alone, window_for
 
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from zpdrl.experience.layout import Layout
-from zpdrl.experience.leaf import Array, Leaf
-from zpdrl.experience.packer import Step
+from zpdrl.experience.encoding.packer import Step
+from zpdrl.experience.schema.layout import Layout
+from zpdrl.experience.schema.leaf import Array, Leaf
 
 # Called with the name of a stage, the steps done in it, and its total.
 Progress = Callable[[str, int, int], None]

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium.spaces import Box
 
-from zpdrl.client.spaces import Flattening, parts_of, stored_form
+from zpdrl.client.environments.spaces import Flattening, parts_of, stored_form
 from zpdrl.errors import InvalidArgumentError
-from zpdrl.experience.checks import check_rewards
-from zpdrl.experience.layout import Layout, nest
-from zpdrl.experience.leaf import Array, Leaf
+from zpdrl.experience.encoding.checks import check_rewards
+from zpdrl.experience.schema.layout import Layout, nest
+from zpdrl.experience.schema.leaf import Array, Leaf
 
 # The keys that lead to one array of a Dict or a Tuple.
 Keys = tuple[str, ...]

@@ -13,8 +13,8 @@ from stable_baselines3.common.vec_env import (
 )
 
 from zpdrl.adapters.sb3.images import stored_space
-from zpdrl.client.environments import Findings, Outline, note, survey
-from zpdrl.client.last_observations import protect_last_observations
+from zpdrl.client.environments.description import Findings, Outline, note, survey
+from zpdrl.client.environments.last_observations import protect_last_observations
 from zpdrl.errors import FailedPreconditionError
 
 

@@ -10,9 +10,9 @@ import torch
 from gymnasium import spaces
 from torchrl import data, envs
 
-from zpdrl.client.environments import Findings, Outline, clipping, survey
+from zpdrl.client.environments.description import Findings, Outline, clipping, survey
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError, did_you_mean
-from zpdrl.experience.leaf import as_array
+from zpdrl.experience.schema.leaf import as_array
 
 _NORMALIZERS = (envs.ObservationNorm, envs.VecNorm, envs.VecNormV2)
 _LOST_SCORE = (

@@ -14,8 +14,8 @@ import numpy as np
 from ale_py import roms
 
 from zpdrl.adapters.making import make_environment
-from zpdrl.client.arguments import TIME_LIMIT
-from zpdrl.client.environments import survey
+from zpdrl.client.environments.arguments import TIME_LIMIT
+from zpdrl.client.environments.description import survey
 from zpdrl.errors import InvalidArgumentError
 from zpdrl.learner.environments.observations import Family as Family
 from zpdrl.learner.environments.observations import NetworkView, family_of

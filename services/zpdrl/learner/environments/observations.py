@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from gymnasium import spaces
 
-from zpdrl.client.spaces import Flattening, parts_of
+from zpdrl.client.environments.spaces import Flattening, parts_of
 from zpdrl.errors import InvalidArgumentError
 
 Family = Literal["vector", "grid", "pixels", "atari"]

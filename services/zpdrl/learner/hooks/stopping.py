@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from zpdrl.client.state import POSTPONED
+from zpdrl.client.lifecycle.state import POSTPONED
 from zpdrl.errors import ZpdrlError
 from zpdrl.learner.runs.folders import how_to_resume
 from zpdrl.learner.runs.monitor import Monitor

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from zpdrl.client.environments import Description, describe
-from zpdrl.client.observer import Observer
+from zpdrl.client.environments.description import Description, describe
+from zpdrl.client.environments.observer import Observer
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
 from zpdrl.learner.acceleration.machine import device_for, seeded
 from zpdrl.learner.environments.catalogue import usual_name

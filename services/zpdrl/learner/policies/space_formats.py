@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from zpdrl.client.spaces import parts_of
+from zpdrl.client.environments.spaces import parts_of
 from zpdrl.errors import InvalidArgumentError
 
 

@@ -10,7 +10,7 @@ from hashlib import sha256
 from typing import Any
 
 from zpdrl.client import Lesson, Recorder, Recording, Registry, Steps
-from zpdrl.client.state import load
+from zpdrl.client.lifecycle.state import load
 from zpdrl.errors import AlreadyExistsError, FailedPreconditionError, NotFoundError
 from zpdrl.learner.algorithms.base import Algorithm
 from zpdrl.learner.attempts import Attempt

@@ -11,11 +11,11 @@ from gymnasium.envs.registration import parse_env_id
 from minari.serialization import deserialize_space  # type: ignore[import-untyped]
 
 from zpdrl.adapters.data.source import Origin
-from zpdrl.client.arguments import FRAME_LIMIT, TIME_LIMIT, Task, task_arguments
-from zpdrl.client.environments import Findings, note, survey
-from zpdrl.client.spaces import stored_form
-from zpdrl.experience.layout import nest
-from zpdrl.experience.leaf import Leaf
+from zpdrl.client.environments.arguments import FRAME_LIMIT, TIME_LIMIT, Task, task_arguments
+from zpdrl.client.environments.description import Findings, note, survey
+from zpdrl.client.environments.spaces import stored_form
+from zpdrl.experience.schema.layout import nest
+from zpdrl.experience.schema.leaf import Leaf
 from zpdrl.v1.experience_pb2 import Environment
 
 

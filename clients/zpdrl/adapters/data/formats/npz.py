@@ -13,7 +13,7 @@ from zpdrl.adapters.data.formats.npy import PICKLED, member, new_archive, write_
 from zpdrl.adapters.data.table import NAMES, Column, Table, TableSource
 from zpdrl.adapters.data.values import Keys
 from zpdrl.errors import InvalidArgumentError
-from zpdrl.experience.leaf import Array, Leaf
+from zpdrl.experience.schema.leaf import Array, Leaf
 
 _RECORD = "zpdrl teachers record ENV --policy FILE:FUNCTION --episodes N --name NAME"
 

@@ -1,0 +1,1 @@
+"""Being taught: a lesson, its reports, and the batches that it draws ahead."""

@@ -1,0 +1,319 @@
+"""Makes any off-policy learner a student."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from zpdrl.client.environments.description import Description
+from zpdrl.client.environments.observer import Info, Observer
+from zpdrl.client.lesson.options import LearnerOptions
+from zpdrl.client.lesson.prefetch import Prefetcher
+from zpdrl.client.lesson.reporter import Reporter
+from zpdrl.client.lifecycle import state
+from zpdrl.client.lifecycle.endings import Run
+from zpdrl.client.queries.views import Episode, Event, Selection
+from zpdrl.client.replay.feeds import Feed, HostedFeed
+from zpdrl.client.replay.local_feed import LocalFeed
+from zpdrl.client.replay.memory import TeacherCache, decoded_bytes
+from zpdrl.client.transport.interrupts import uninterrupted
+from zpdrl.client.transport.outbox import MOST_REQUESTS
+from zpdrl.client.transport.rpc import Rpc
+from zpdrl.errors import AbortedError, FailedPreconditionError, InvalidArgumentError, ZpdrlError
+from zpdrl.experience.encoding.checks import check_rewards
+from zpdrl.experience.sampling.batch import Batch
+from zpdrl.experience.schema.leaf import as_array
+from zpdrl.v1 import resources_pb2
+from zpdrl.v1 import teaching_pb2 as pb
+from zpdrl.v1.registry_pb2 import GetRecordingRequest, GetRecordingResponse
+
+# Batches drawn ahead are dropped once the replay has grown by this part of itself.
+_STALE_FRACTION = 16
+# Far from the blended batches' cursor, so that the two draw different rows.
+_FIRST_TEACHER_BATCH = 1 << 62
+
+
+def history(rpc: Rpc, request: pb.ListEventsRequest) -> list[Event]:
+    return [Event.of(event) for reply in rpc.collect(pb.ListEventsResponse, request) for event in reply.events]
+
+
+class Lesson(Run):
+    """Made by `Registry.lesson`. For use from one thread."""
+
+    def __init__(
+        self,
+        rpc: Rpc,
+        lesson: resources_pb2.Lesson,
+        description: Description,
+        options: LearnerOptions,
+        arguments: Mapping[str, Any],
+        saved: state.Saved,
+    ) -> None:
+        self.id, self._rpc, self._arguments = lesson.id, rpc, arguments
+        self._settings, layout = lesson.settings, description.layout
+        self._description, self._observer = description, Observer(description)
+        teacher = None
+        if lesson.teacher_id:
+            teacher = rpc.call(GetRecordingResponse, GetRecordingRequest(recording=lesson.teacher_id)).recording
+        self._has_teacher, self._hosted = teacher is not None, bool(lesson.replay_id)
+        # An imported teacher may not know its action space, and then only its rows can show that they do not fit.
+        fields = zip(layout.action, teacher.environment.action if teacher else (), strict=False)
+        self._unbounded_actions = [leaf for leaf, field in fields if not (field.low and field.high)]
+        ladder = [snapshot.score for snapshot in teacher.snapshots] if teacher else []
+        self._reporter = Reporter(rpc, lesson, options.report_every, ladder, options.strategy, saved)
+        self._feed: Feed
+        if lesson.replay_id:
+            self._feed = HostedFeed(rpc, lesson, layout, saved.parts)
+        else:
+            cache = TeacherCache(rpc, teacher, lesson.settings.n_step, options.memory_limit) if teacher else None
+            limit = decoded_bytes(options.decoded_limit)
+            self._feed = LocalFeed(lesson, layout, self._reporter, cache, options.priority_exponent, limit, saved.parts)
+        self._blended = Prefetcher(layout, partial(self._feed.draw, False), pb.Cursor())
+        self._taught = Prefetcher(layout, partial(self._feed.draw, True), pb.Cursor(batches=_FIRST_TEACHER_BATCH))
+        self._prefetchers = {"blended": self._blended, "taught": self._taught}
+        self._lane_steps = [0] * layout.lanes
+        self._has_row: bool = saved.header.get("has_row", False)
+        self._fresh_at: int = saved.header.get("fresh_at", 0)
+        # Whether a state of it exists, from which a run may want to resume.
+        self._has_state, self._finished = bool(saved.header), False
+        self._fenced: AbortedError | None = None
+        # The episodes that the last `observe` ended, even if it raised.
+        self.ended: list[Episode] = []
+        for name, prefetcher in self._prefetchers.items():
+            if name in saved.header:
+                prefetcher.restore(saved.header[name], saved.parts[name])
+        self._begin(self._reporter.epoch)
+
+    @property
+    def steps(self) -> int:
+        return self._reporter.steps
+
+    @property
+    def score(self) -> float | None:
+        """The mean of the student's last episodes, as of the last report."""
+        return self._reporter.score
+
+    @property
+    def share(self) -> float:
+        return self._reporter.share
+
+    @property
+    def selection(self) -> Selection | None:
+        return Selection.of(self._reporter.selection) if self._reporter.selection.snapshots else None
+
+    @property
+    def ready(self) -> bool:
+        """Whether `sample` has something to draw from."""
+        return self._has_teacher or self._has_row
+
+    @uninterrupted
+    def observe(
+        self, obs: Any, action: Any, reward: Any, next_obs: Any, terminated: Any, truncated: Any, info: Info = None
+    ) -> list[Episode]:
+        """Stores and reports what one call of `env.step` took and returned. Returns the episodes that ended."""
+        self.ended = ended = []
+        self._make_room()
+        found = self._observer.observe(obs, action, reward, next_obs, terminated, truncated, info)
+        for step, score in found:
+            if score is not None:
+                ended.append(Episode(self._reporter.steps, score))
+            self._reporter.add(step.reward, score)
+            self._feed.add(step)
+            if not self._has_row:
+                self._lane_steps[step.lane] += 1
+                self._has_row = (
+                    step.terminated or step.truncated or self._lane_steps[step.lane] >= self._settings.n_step
+                )
+        self._send_what_is_due()
+        return ended
+
+    def restart(self, lanes: Iterable[int] | None = None) -> None:
+        """Says that the environment was reset. Needed only if its first observation may equal the last one."""
+        self._observer.restart(lanes)
+
+    @uninterrupted
+    def report(self, rewards: Any, scores: Any = ()) -> None:
+        """For a learner with a buffer of its own: its new steps' rewards, and the scores of episodes that ended."""
+        self._make_room()
+        rewards, scores = (
+            _numbers(name, values).tolist() for name, values in (("rewards", rewards), ("scores", scores))
+        )
+        check_rewards(rewards)
+        check_rewards(scores, "score")
+        if len(scores) > len(rewards):
+            raise InvalidArgumentError(
+                f"Got {len(scores)} scores for {len(rewards)} steps. Pass each with its last step."
+            )
+        for reward, score in zip(rewards, [None] * (len(rewards) - len(scores)) + scores, strict=True):
+            self._reporter.add(reward, score)
+        self._send_what_is_due()
+
+    def sample(self, batch_size: int, beta: float = 0.5) -> Batch:
+        """A blended batch. `beta` is the exponent of the importance weights, once priorities are in use."""
+        grown = self._reporter.steps - self._fresh_at
+        if grown * _STALE_FRACTION > min(self._fresh_at, self._settings.capacity):
+            self._drop_prefetched()
+        return self._take(self._blended, batch_size, beta)
+
+    def teacher_batch(self, batch_size: int, beta: float = 0.5) -> Batch:
+        """Rows of the selected snapshots alone. `share` says how many of a batch they should be."""
+        if not self._has_teacher:
+            raise FailedPreconditionError("The lesson has no teacher to draw from. Open it with one.")
+        return self._take(self._taught, batch_size, beta)
+
+    @uninterrupted
+    def update_priorities(self, keys: Any, values: Any) -> None:
+        """Gives rows of earlier batches their priorities, such as absolute TD errors. The first call turns them on."""
+        if first := not self._feed.prioritized:
+            self._drop_prefetched()
+        if self._feed.update_priorities(as_array(keys), _numbers("priorities", values)) or first:
+            self._drop_prefetched()
+
+    def should_sync(self) -> bool:
+        """Whether to copy the online network to the target now. True from a sync decision until it is read."""
+        pending, self._reporter.sync_pending = self._reporter.sync_pending, False
+        return pending
+
+    def history(self, skip: int = 0) -> list[Event]:
+        """The selections and sync decisions so far, without the first `skip`."""
+        return history(self._rpc, pb.ListEventsRequest(lesson=self.id, skip=skip))
+
+    @uninterrupted
+    def state_dict(self) -> state.State:
+        """What `Registry.lesson(..., resume=)` needs, with the local replay, compressed. It leaves the run as it is.
+
+        What the registry cannot take now is kept in it.
+        """
+        reporter = self._reporter
+        if self._fenced:
+            raise self._fenced
+        if self._finished:
+            raise FailedPreconditionError("The lesson is finished, and cannot be resumed. Take states before finish().")
+        if not self._rpc.closed:
+            with suppress(*state.POSTPONED):
+                self._feed.flush()
+        with suppress(*state.POSTPONED), self._rpc.reopened() as rpc:
+            if not self._rpc.closed:
+                reporter.send()
+            # This keeps a hosted replay, and stops a fenced learner before it overwrites a checkpoint.
+            rpc.call(pb.CheckpointLessonResponse, pb.CheckpointLessonRequest(lesson=self.id, epoch=reporter.epoch))
+        self._has_state = True
+        checkpoint = pb.Checkpoint(
+            lesson_id=self.id, epoch=reporter.epoch, progress=reporter.progress, replay_steps=self._feed.hosted_steps
+        )
+        parts = {"checkpoint": checkpoint.SerializeToString(), **reporter.save(), **self._feed.save()}
+        header: dict[str, Any] = {
+            "arguments": self._arguments,
+            "sync_pending": reporter.sync_pending,
+            "chosen_for": reporter.chosen_for,
+            "has_row": self._has_row,
+            "fresh_at": self._fresh_at,
+        }
+        for name, prefetcher in self._prefetchers.items():
+            header[name], parts[name] = prefetcher.save()
+        return state.dump("lesson", header, parts)
+
+    def pause(self) -> None:
+        """Sends the last steps. The lesson stops counting as open until its next report, though its run is alive."""
+        self._check_open()
+        self._send_last_steps(finish=False)
+
+    @uninterrupted
+    def _send_last_steps(self, finish: bool) -> None:
+        self._drop_prefetched()
+        self._feed.flush()
+        self._reporter.seal()
+        self._reporter.send()
+        self._mark_closed(finish)
+
+    def _mark_closed(self, finish: bool) -> None:
+        with self._rpc.reopened() as rpc:
+            rpc.call(pb.CloseLessonResponse, pb.CloseLessonRequest(lesson=self.id, epoch=self._epoch, finish=finish))
+
+    def close(self) -> None:
+        """Sends the last steps. The lesson stays in the registry, and can be resumed."""
+        if not self._closed:
+            try:
+                # With no hosted replay to lose, that is undone if a state is taken after all.
+                self._send_last_steps(finish=not self._has_state and not self._hosted)
+            except AbortedError as error:
+                self._fenced = error  # For `state_dict`, which can't ask once the connection is closed too.
+                raise
+            self._end()
+
+    def finish(self) -> None:
+        """Says that the run is over: closes the lesson, and frees its hosted replay for good."""
+        self.close()
+        if not self._finished:
+            self._mark_closed(finish=True)
+            self._finished = True
+
+    def _has_work_left(self) -> bool:
+        return not self._closed or (self._hosted and not self._has_state and not self._finished)
+
+    def _abandon(self) -> None:
+        """No state can be taken any more, so without one nothing can resume the hosted replay."""
+        self.close()
+        if self._has_work_left():
+            self.finish()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        try:
+            self.close()
+        except ZpdrlError:
+            if not kind:  # Otherwise the first error is the one to show.
+                raise
+        finally:
+            self._end()
+
+    @uninterrupted
+    def _take(self, prefetcher: Prefetcher, batch_size: int, beta: float) -> Batch:
+        self._check_open()
+        if not 0 <= beta <= 1:
+            raise InvalidArgumentError(f"beta is {beta}. Use a value from 0 to 1.")
+        self._reporter.send()  # Left over from a failure or a resume, and this batch depends on its reply.
+        batch = self._rpc.retrying(lambda: prefetcher.take(batch_size), local=True)
+        self._feed.weigh(batch, beta)
+        for leaf in self._unbounded_actions:
+            if not leaf.holds_action(leaf.of(batch.action)):
+                raise FailedPreconditionError(
+                    f"The teacher took an {leaf.label} outside this environment's, {leaf.describe()}. "
+                    "Use the environment that its data came from."
+                )
+        return self._description.restore(batch)
+
+    def _make_room(self) -> None:
+        self._check_open()
+        if self._reporter.outbox.full or self._feed.backlog >= MOST_REQUESTS:
+            self._send_what_is_due()
+
+    def _send_what_is_due(self) -> None:
+        self._reporter.seal_if_due()
+        if self._reporter.outbox.requests:
+            self._drop_prefetched()
+            self._reporter.send()
+        if self._feed.backlog:
+            self._feed.flush()
+
+    @uninterrupted
+    def _drop_prefetched(self) -> None:
+        self._fresh_at = self._reporter.steps
+        for prefetcher in self._prefetchers.values():
+            prefetcher.drop()
+        self._feed.settle()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise FailedPreconditionError("The lesson is closed. Open another, or resume this one from its state.")
+
+
+def _numbers(name: str, values: Any) -> np.ndarray:
+    try:
+        return np.ravel(as_array(values)).astype(float, copy=False)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InvalidArgumentError(f"The {name} are not numbers ({error}). Pass a list or a NumPy array.") from None

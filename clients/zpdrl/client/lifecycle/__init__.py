@@ -1,0 +1,1 @@
+"""What recorders and lessons share: their saved states, resuming, and ending."""

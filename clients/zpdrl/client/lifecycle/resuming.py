@@ -1,0 +1,81 @@
+"""Cuts a recording or a lesson back to a checkpoint."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from google.protobuf.json_format import MessageToDict
+
+from zpdrl.client.lifecycle.state import Saved
+from zpdrl.client.queries import views
+from zpdrl.client.queries.catalogue import Catalogue
+from zpdrl.client.transport.rpc import M, Rpc
+from zpdrl.errors import AbortedError, FailedPreconditionError, NotFoundError
+from zpdrl.v1 import registry_pb2, teaching_pb2
+from zpdrl.v1.experience_pb2 import Environment
+from zpdrl.v1.resources_pb2 import Lesson, LessonSettings, Recording
+
+# Raises if another process has taken the run over.
+Guard = Callable[[], None] | None
+
+
+def arguments_of(settings: LessonSettings) -> dict[str, str]:
+    fields = MessageToDict(settings, preserving_proto_field_name=True)
+    return {key: "".join(str(value).split()).lower() for key, value in fields.items()}
+
+
+def teacher_of(catalogue: Catalogue, saved: Saved, given: str | None) -> views.Recording | None:
+    """A saved lesson's own teacher, whoever has its name now."""
+    lesson = catalogue.lesson_summary(teaching_pb2.Checkpoint.FromString(saved.parts["checkpoint"]).lesson_id)
+    if given not in (lesson.teacher, lesson.teacher_id):
+        _require_same(saved.header["arguments"], {"teacher": given})
+    try:
+        return catalogue.teacher(lesson.teacher_id) if lesson.teacher_id else None
+    except NotFoundError:
+        raise NotFoundError(f"The lesson's teacher, {lesson.teacher!r}, was deleted. Start a new lesson.") from None
+
+
+def resume_recording(rpc: Rpc, saved: Saved, name: str, environment: Environment, guard: Guard) -> Recording:
+    header = saved.header
+
+    def present() -> Recording:
+        lookup = registry_pb2.GetRecordingRequest(recording=header["id"])
+        return rpc.call(registry_pb2.GetRecordingResponse, lookup).recording
+
+    if name != header["name"] and name != present().name:
+        _require_same(header, {"name": name})
+    request = registry_pb2.ResumeRecordingRequest(
+        recording=header["id"], epoch=header["epoch"], steps=header["steps"], environment=environment
+    )
+    return _swap(rpc, registry_pb2.ResumeRecordingResponse, request, lambda: len(present().cuts), guard).recording
+
+
+def resume_lesson(rpc: Rpc, saved: Saved, settings: LessonSettings, environment: Environment, guard: Guard) -> Lesson:
+    _require_same(saved.header["arguments"], arguments_of(settings))
+    if saved.header["arguments"]["strategy"] == "manual" and not settings.HasField("strategy"):
+        raise FailedPreconditionError("The lesson's strategy is a function. Pass it again to resume.")
+    checkpoint = teaching_pb2.Checkpoint.FromString(saved.parts["checkpoint"])
+    request = teaching_pb2.ResumeLessonRequest(checkpoint=checkpoint, environment=environment)
+
+    def epoch() -> int:
+        lookup = teaching_pb2.GetLessonRequest(lesson=checkpoint.lesson_id)
+        return len(rpc.call(teaching_pb2.GetLessonResponse, lookup).lesson.cuts)
+
+    return _swap(rpc, teaching_pb2.ResumeLessonResponse, request, epoch, guard).lesson
+
+
+def _swap(rpc: Rpc, reply: type[M], request: Any, epoch: Callable[[], int], guard: Guard) -> M:
+    """A compare-and-swap: any process that takes over after `guard` has passed must raise the epoch too."""
+    while guard:
+        request.present_epoch = epoch()
+        guard()
+        with suppress(AbortedError):
+            return rpc.call(reply, request)
+    return rpc.call(reply, request)
+
+
+def _require_same(saved: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+    """An argument that is left out keeps its saved value."""
+    changed = [f"{key} was {saved[key]} and is {value}" for key, value in given.items() if saved[key] != value]
+    if changed:
+        raise FailedPreconditionError(f"Cannot resume with other arguments: {'; '.join(changed)}. Pass the first ones.")

@@ -1,0 +1,1 @@
+"""Looking at what a registry holds, and looking after it."""

@@ -1,0 +1,114 @@
+"""Batches, decoded from packed rows."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from zpdrl.experience.encoding.codec import FrameDecompressor
+from zpdrl.experience.sampling.pool import Pool
+from zpdrl.experience.sampling.rows import RUN
+from zpdrl.experience.schema.layout import Layout, nest
+from zpdrl.experience.schema.leaf import Array
+from zpdrl.v1.experience_pb2 import Dictionary, PackedRows
+
+
+@dataclass(slots=True)
+class Batch:
+    """Rows to learn from, the teacher's first. The TD target is `reward + discount * value(next_obs)`.
+
+    Observations and actions have the environment's own layout and dtype: arrays, or dicts of arrays.
+    """
+
+    obs: Any
+    action: Any
+    reward: Array
+    next_obs: Any
+    discount: Array
+    is_teacher: Array
+    snapshot: Array
+    key: Array
+    weight: Array
+
+    def __len__(self) -> int:
+        return len(self.key)
+
+
+class Columns:
+    """Rows' fields, each copied out as one array. A leaf with frames has none."""
+
+    def __init__(self, layout: Layout, rows: Array) -> None:
+        self.obs = {i: rows[f"obs{i}"].copy() for i in layout.inline}
+        self.next_obs = {i: rows[f"next_obs{i}"].copy() for i in layout.inline}
+        self.action = [rows[f"action{i}"].copy() for i in range(len(layout.action))]
+        self.reward, self.discount = rows["reward"].copy(), rows["discount"].copy()
+        self.snapshot, self.key = rows["snapshot"].copy(), rows["key"].copy()
+        self.is_teacher, self.weight = self.key < 0, np.ones(len(rows), np.float32)
+
+
+class Unpacker:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self.decompressors: dict[int, FrameDecompressor] = {}
+        self._scratch = np.empty(0, np.uint8)
+        self._pools = [Pool() for _ in layout.obs]
+
+    def learn(self, dictionaries: Iterable[Dictionary]) -> None:
+        self.decompressors.update({entry.key: FrameDecompressor(entry.data) for entry in dictionaries})
+
+    def unpack(self, parts: Sequence[PackedRows]) -> Batch:
+        records = [part.records for part in parts]
+        rows = np.frombuffer(b"".join(records), self._layout.row_dtype)
+        batch, obs, next_obs = self.without_frames(Columns(self._layout, rows), slice(None))
+        if self._layout.framed:
+            start = 0
+            for part, packed in zip(parts, records, strict=True):
+                span = slice(start, start + len(packed) // rows.itemsize)
+                self._fill(part, rows["frames"][span], [out[span] for out in obs], [out[span] for out in next_obs])
+                start = span.stop
+        return batch
+
+    def without_frames(self, columns: Columns, span: slice) -> tuple[Batch, list[Array], list[Array]]:
+        """A batch, and its leaves of obs and of next_obs, of which those with frames are still to be filled."""
+        layout, key = self._layout, columns.key[span]
+        obs: list[Array] = []
+        next_obs: list[Array] = []
+        for i, leaf in enumerate(layout.obs):
+            shape = (len(key), *leaf.shape)
+            obs.append(self._pools[i].empty(shape, leaf.dtype) if leaf.depth else columns.obs[i][span])
+            next_obs.append(self._pools[i].empty(shape, leaf.dtype) if leaf.depth else columns.next_obs[i][span])
+        batch = Batch(
+            obs=nest(layout.obs, obs),
+            action=nest(layout.action, [leaf[span] for leaf in columns.action]),
+            reward=columns.reward[span],
+            next_obs=nest(layout.obs, next_obs),
+            discount=columns.discount[span],
+            is_teacher=columns.is_teacher[span],
+            snapshot=columns.snapshot[span],
+            key=key,
+            weight=columns.weight[span],
+        )
+        return batch, obs, next_obs
+
+    def _fill(self, part: PackedRows, slots: Array, obs: list[Array], next_obs: list[Array]) -> None:
+        runs = np.frombuffer(part.runs, RUN).tolist()
+        data = memoryview(part.frames)
+        read = column = 0
+        for i in self._layout.framed:
+            leaf = self._layout.obs[i]
+            own = [run for run in runs if run[0] == i]
+            frames = self.scratch(sum(run[2] for run in own), leaf.frame_size)
+            filled = 0
+            for _, key, count, size in own:
+                self.decompressors[key].fill(data[read : read + size], frames[filled : filled + count])
+                read, filled = read + size, filled + count
+            leaf.stack(frames, slots[:, 0, column : column + leaf.depth], obs[i])
+            leaf.stack(frames, slots[:, 1, column : column + leaf.depth], next_obs[i])
+            column += leaf.depth
+
+    def scratch(self, count: int, frame_size: int) -> Array:
+        # Reused, because fresh pages cost more than the decoding does.
+        if len(self._scratch) < count * frame_size:
+            self._scratch = np.empty(2 * count * frame_size, np.uint8)
+        return self._scratch[: count * frame_size].reshape(count, frame_size)

@@ -1,0 +1,73 @@
+"""Whether the rows of two environments are of the same task, in the same layout and on the same scale."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from zpdrl.errors import FailedPreconditionError
+from zpdrl.experience.schema.layout import Layout
+from zpdrl.experience.schema.leaf import Leaf
+from zpdrl.v1.experience_pb2 import Environment
+
+
+class Difference(NamedTuple):
+    name: str
+    there: str
+    here: str
+
+
+def task_differences(stored: Environment, given: Environment) -> list[Difference]:
+    """In the game, its arguments and its preprocessing. What only one side gives is unknown, and no difference."""
+    # An id is only a name for a class with some arguments.
+    same_class = stored.implementation and stored.implementation == given.implementation
+    if stored.game and given.game and stored.game != given.game and not same_class:
+        return [Difference("game", stored.game, given.game), *_unequal(stored.preprocessing, given.preprocessing)]
+    unset = dict.fromkeys([*stored.extra_arguments, *given.extra_arguments] if same_class else (), "the default")
+    arguments = _unequal(unset | dict(stored.arguments), unset | dict(given.arguments))
+    return arguments + _unequal(stored.preprocessing, given.preprocessing)
+
+
+def space_differences(stored: Environment, given: Environment) -> list[Difference]:
+    ours, theirs = Layout(stored), Layout(given)
+    return [
+        Difference(role, _describe(left), _describe(right))
+        for role, left, right in (("observations", ours.obs, theirs.obs), ("actions", ours.action, theirs.action))
+        if len(left) != len(right) or not all(map(Leaf.agrees_with, left, right))
+    ]
+
+
+def require_agreement(stored: Environment, label: str, given: Environment, allowed: Collection[str] = ()) -> None:
+    """Refuses a student's environment unless it is its teacher's, but for the `allowed` differences of task."""
+    spaces = space_differences(stored, given)
+    task = [each for each in task_differences(stored, given) if each.name not in allowed]
+    remedy = "Use the same game, arguments, spaces and wrappers"
+    if not spaces:
+        names = [each.name for each in task]
+        flags = " ".join(f"--allow-different {name}" for name in names)
+        remedy += f". If the difference is intended, say so with {flags}, or in Python allow_different={names}"
+    _refuse(stored, label, given, task + spaces, remedy)
+
+
+def require_same(stored: Environment, label: str, given: Environment) -> None:
+    """Refuses to continue a recording or a lesson in another environment than it began in."""
+    differences = task_differences(stored, given) + space_differences(stored, given)
+    if (stored.lanes or 1) != (given.lanes or 1):
+        differences.append(Difference("lanes", str(stored.lanes or 1), str(given.lanes or 1)))
+    _refuse(stored, label, given, differences, "Resume in the environment that it began in")
+
+
+def _refuse(stored: Environment, label: str, given: Environment, differences: list[Difference], remedy: str) -> None:
+    if differences:
+        lines = "".join(f"\n  {name}: {there} there, {here} here" for name, there, here in differences)
+        raise FailedPreconditionError(
+            f"This environment ({given.id or 'no id'}) differs from that of {label} ({stored.id or 'no id'}). "
+            f"{remedy}.{lines}"
+        )
+
+
+def _unequal(stored: Mapping[str, str], given: Mapping[str, str]) -> list[Difference]:
+    shared = sorted(set(stored) & set(given))
+    return [Difference(key, stored[key], given[key]) for key in shared if stored[key] != given[key]]
+
+
+def _describe(leaves: Sequence[Leaf]) -> str:
+    return "; ".join(f"{'.'.join(leaf.path)} {leaf.describe()}".strip() for leaf in leaves)
