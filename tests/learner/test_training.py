@@ -15,15 +15,6 @@ from zpdrl.learner.runs import CHECKPOINT, first_to_reach, read_run, teacher_lev
 from zpdrl.learner.runs.checkpoint import load_checkpoint
 from zpdrl.learner.runs.folders import default_folder
 from zpdrl.learner.settings import resolve
-from zpdrl.learner.training import train
-
-
-@pytest.fixture
-def run(registry, tmp_path):
-    def run(overrides, name="run", **arguments):
-        return train(resolve(overrides), registry, tmp_path / name, **arguments)
-
-    return run
 
 
 @pytest.mark.parametrize(

@@ -106,10 +106,11 @@ def _train(
 
 
 def _algorithm(settings: Settings, env: Lanes, saved: Sections) -> Algorithm[Any]:
+    weights = weights_for(env, settings.env, settings.start_from) if settings.start_from and not saved else None
     algorithm = algorithm_class(settings.agent)(settings, *own_spaces(settings, env))
     if saved:
         algorithm.load_state_dict(saved)
-    elif settings.start_from:
-        algorithm.load_weights(weights_for(env, settings.env, settings.start_from))
+    elif weights:
+        algorithm.load_weights(weights)
         algorithm.sync()
     return algorithm

@@ -171,7 +171,7 @@ def _name(words: list[str], settings: Settings, more: list[str]) -> str:
     """A changed setting gives a new name, so an old result is never taken for the new one, nor overwritten."""
     facts = experiment(settings)
     for key, texts in settings.named_code.items():
-        if files := [code_digest(text.partition("(")[0], key) for text in texts if ".py:" in text]:
+        if files := [code_digest(text, key) for text in texts if ".py:" in text]:
             # The paths of an agent and a network follow the study's own.
             facts[key] = files if key in ("agent", "network") else [facts[key], files]
     source, _, function = settings.strategy.rpartition(":")

@@ -76,11 +76,12 @@ def policy_bytes(policy: Policy, selection_score: float | None = None) -> bytes:
 
 def trusted(settings: Settings, needed: Collection[str], trust: Trust) -> Settings:
     """Stored settings, fit for use. The file may be a stranger's, so code that they name takes the user's word."""
-    named = [code for key, codes in settings.named_code.items() if key in needed for code in codes]
-    if named := [code for code in named if trust is not True and code not in (trust or ())]:
+    named = settings.named_code
+    if trust is not True and any(code not in (trust or ()) for key in needed for code in named.get(key, ())):
+        listing = ", ".join(code for codes in named.values() for code in codes)
         raise FailedPreconditionError(
-            f"This policy imports code that its file names: {', '.join(named)}. If you trust that code, pass --trust, "
-            "or in Python trust=True."
+            f"The policy's file names code to import: {listing}. If you trust that code, pass --trust, or in "
+            "Python trust=True."
         )
     return from_stored(as_stored(settings), trusted=True)
 

@@ -11,8 +11,8 @@ from torch.utils.tensorboard import SummaryWriter
 from zpdrl.client import Recording
 from zpdrl.errors import DataLossError
 from zpdrl.learner.attempts import Attempt
-from zpdrl.learner.runs.monitor import Monitor
 from zpdrl.learner.runs.checkpoint import Position
+from zpdrl.learner.runs.monitor import Monitor
 from zpdrl.learner.runs.reading import METRICS, TENSORBOARD, Row
 
 _CHARTED = ("episode", "progress", "evaluation")

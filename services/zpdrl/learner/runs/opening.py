@@ -52,7 +52,9 @@ def open_writers(
                 undo.callback(registry.delete_lesson, lesson.id)
             undo.callback(lesson.close)
         if settings.record and (RECORDER in saved or not saved):
-            recorder = _open_recorder(registry, settings, env, attempt, as_state(saved.get(RECORDER)), algorithm.weights)
+            recorder = _open_recorder(
+                registry, settings, env, attempt, as_state(saved.get(RECORDER)), algorithm.weights
+            )
         undo.pop_all()
     return lesson and resources.enter_context(lesson), recorder and resources.enter_context(recorder)
 

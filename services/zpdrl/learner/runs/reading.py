@@ -83,5 +83,3 @@ def read_run(folder: Path) -> Run:
         ladder=rows["snapshot"],
         end=rows["end"][0] if rows["end"] else None,
     )
-
-

@@ -1,5 +1,6 @@
 """The settings that every run has, whatever its algorithm."""
 
+import json
 from dataclasses import asdict, dataclass, field
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
@@ -141,10 +142,12 @@ class Settings(LessonSettings):
     @property
     def named_code(self) -> dict[str, list[str]]:
         """The user's code that the environment and the policy need, by the setting that names it."""
-        names = {"env": [self.env], "wrappers": self.wrappers, "agent": [self.agent], "network": [self.network or ""]}
-        return {key: code for key, texts in names.items() if (code := [t for t in texts if ":" in t.partition("(")[0]])}
+        wrappers = [wrapper.partition("(")[0].strip() for wrapper in self.wrappers]  # without their arguments
+        names = {"env": [self.env], "wrappers": wrappers, "agent": [self.agent], "network": [self.network or ""]}
+        return {key: code for key, texts in names.items() if (code := [text for text in texts if ":" in text])}
 
     def differences(self, other: "Settings") -> dict[str, tuple[object, object]]:
         """The settings that make `other` learn differently, each with both values."""
-        theirs, ignored = asdict(other), NO_EXPERIMENT | EVALUATION
-        return {k: (v, theirs.get(k)) for k, v in asdict(self).items() if v != theirs.get(k) and k not in ignored}
+        ours, theirs = (json.loads(json.dumps(asdict(each))) for each in (self, other))  # as a run's folder has them
+        ignored = NO_EXPERIMENT | EVALUATION
+        return {k: (v, theirs.get(k)) for k, v in ours.items() if v != theirs.get(k) and k not in ignored}
