@@ -105,7 +105,7 @@ def test_the_last_policy_can_be_the_best_though_no_phase_saw_it(run):
 def test_the_closing_games_are_new_and_greedy(run):
     at_random = run(echo(eval_every=600, eval_epsilon=1))
     assert at_random.evaluations[-1]["score"] < LENGTH - 1 < at_random.end["score"] == LENGTH
-    untrained = run(echo(steps=8, warmup=8, eval_every=8, env="CartPole-v1"), "untrained")
+    untrained = run(echo(steps=8, warmup=8, eval_every=8, eval_episodes=60, env="CartPole-v1"), "untrained")
     assert untrained.end["scores"] != untrained.evaluations[-1]["scores"]
 
 

@@ -188,9 +188,11 @@ def _progress_bar(label: str, settings: "Settings") -> Iterator[Callable[["Row"]
 
         def show(row: "Row") -> None:
             nonlocal tenths
-            bar.update(task, completed=row["step"], status=_status(row), visible=True, refresh=True)
+            closes = row["step"] >= settings.steps and settings.eval_every != 0
+            status = _status(row) + ("  now evaluating" if closes else "")
+            bar.update(task, completed=row["step"], status=status, visible=True, refresh=True)
             if not console.is_terminal and row["step"] * 10 // settings.steps > tenths:
                 tenths = row["step"] * 10 // settings.steps
-                typer.echo(f"{label}  step {row['step']:,}  {_status(row)}", err=True)
+                typer.echo(f"{label}  step {row['step']:,}  {status}", err=True)
 
         yield show

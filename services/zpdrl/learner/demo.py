@@ -17,9 +17,9 @@ from zpdrl.learner.training import train
 Watcher = Callable[[str, Settings], AbstractContextManager[Callable[[Row], None]]]
 
 ENV = "Acrobot-v1"
-TEACHER = {"env": ENV, "steps": 30_000}
+TEACHER = {"env": ENV, "steps": 30_000, "eval_every": 0}
 WINDOW = 10
-STUDENT = {"env": ENV, "steps": 10_000, "score_window": WINDOW}
+STUDENT = {"env": ENV, "steps": 10_000, "score_window": WINDOW, "eval_every": 0}
 # The fastest settings that were found for Acrobot without a teacher. The taught student has the defaults.
 UNTAUGHT = {"n_step": 3, "warmup": 200, "epsilon": "0:1,500:0.05"}
 
