@@ -2,7 +2,9 @@
 
 import csv
 import json
+import pkgutil
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
@@ -10,6 +12,7 @@ from safetensors.numpy import load_file
 from tests.released import reading
 from tests.released.reading import STOPPED_AT, STOPPED_RUNS, metrics, train_arguments, zpdrl
 from zpdrl.client import connect
+from zpdrl.learner import load_policy
 
 
 def assert_whole(registry, expected):
@@ -99,3 +102,38 @@ def test_a_part_finished_study_is_reported(released):
     zpdrl("report", released / "study")
     tables = [path.read_text().splitlines() for path in (released / "study/report").rglob("*.csv")]
     assert {"taught", "alone"} <= {cell for table in tables for row in csv.reader(table) for cell in row}
+
+
+@pytest.mark.parametrize("name", [*STOPPED_RUNS, *reading.FINISHED_RUNS])
+def test_a_run_loads_as_a_policy_with_its_last_weights(released, name):
+    policy = load_policy(run := released / "runs" / name)
+    for key, weights in online_weights(run).items():
+        np.testing.assert_array_equal(policy.network.state_dict()[key.removeprefix("online/")], weights)
+    env = gym.make(policy.settings.env)
+    assert policy.act(env.reset(seed=0)[0]) in env.action_space
+
+
+def test_a_stopped_run_can_be_extended_and_a_finished_one_starts_another(address, released):
+    zpdrl("train", "--resume", "--out", released / "runs/dqn", "--steps=600", "--registry", address)
+    assert load_policy(released / "runs/dqn").step == 600
+    finished = released / "runs/finished"
+    with pytest.raises(AssertionError, match="--from"):
+        zpdrl("train", "--resume", "--out", finished, "--steps=100000", "--registry", address)
+    start = [load_policy(finished).settings.env, "--from", finished, "--steps=8", "--warmup=8"]
+    zpdrl("train", *start, "--out", released / "next", "--registry", address)
+    np.testing.assert_equal(online_weights(released / "next"), online_weights(finished))
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        *("client:connect", "client:record", "errors:ZpdrlError", "teaching:select", "adapters.margin:large_margin"),
+        *("adapters.data:import_teacher", "adapters.data:export_teacher", "adapters.torchrl:LessonBuffer"),
+        *("adapters.torchrl:LessonUpdate", "adapters.sb3:RecordTeacher", "adapters.sb3:TaughtDQN"),
+        *("learner.settings:resolve", "learner.settings:Settings", "learner.training:train", "learner.runs:read_run"),
+        *("learner.runs:teacher_level", "learner.runs:first_to_reach", "learner.runs:moving_average"),
+        *("learner.signals:StoppedError", "learner.attempts:ReplacedError"),
+    ],
+)
+def test_an_import_of_the_releases_manual_works(path):
+    assert callable(pkgutil.resolve_name(f"zpdrl.{path}"))
