@@ -10,7 +10,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[learner,minatar,sb3,torchrl,hdf5,minari,dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[learner,onnx,video,minatar,sb3,torchrl,hdf5,minari,dev]'
 	touch $@
 
 # Apart, so that the demo needs no compiler where Box2D has no wheel.
@@ -65,6 +65,7 @@ bench: install .venv-reverb/installed .venv-buffers/installed
 	$(BIN)/python benchmarks/workloads.py
 	$(BIN)/python benchmarks/replay.py
 	$(BIN)/python benchmarks/training.py
+	$(BIN)/python benchmarks/kernels.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/datasets.py --data pong --formats npz
 

@@ -12,7 +12,12 @@ from zpdrl.cli import datasets, learning, lessons, policies, recording, serving,
 from zpdrl.cli.repeats import RefusingRepeats
 from zpdrl.errors import ZpdrlError, printable
 
-_LEARNER_MODULES = ("torch", "ale_py", "matplotlib", "tensorboard")
+# The modules that each extra brings.
+_EXTRAS = {
+    "learner": ("torch", "ale_py", "matplotlib", "tensorboard"),
+    "onnx": ("onnx", "onnxscript", "onnxruntime"),
+    "video": ("av",),
+}
 
 app = typer.Typer(
     cls=RefusingRepeats,
@@ -24,6 +29,7 @@ app = typer.Typer(
 app.command()(learning.demo)
 app.command()(learning.train)
 app.command("eval")(policies.evaluate)
+app.command()(policies.export)
 app.command()(studies.study)
 app.command()(studies.report)
 app.command()(teachers.select)
@@ -58,8 +64,8 @@ def main() -> None:
     except (ZpdrlError, OSError) as error:
         sys.exit(printable("\n".join([f"Error: {error}", *getattr(error, "__notes__", ())])))
     except ModuleNotFoundError as error:
-        if (error.name or "").partition(".")[0] not in _LEARNER_MODULES:
-            raise
-        sys.exit(
-            f"Error: This command needs {error.name}. Install the learner extra: pip install '.[learner]' in a clone."
-        )
+        for extra, modules in _EXTRAS.items():
+            if (error.name or "").partition(".")[0] in modules:
+                remedy = f"Install the {extra} extra: pip install '.[{extra}]' in a clone."
+                sys.exit(f"Error: This command needs {error.name}. {remedy}")
+        raise

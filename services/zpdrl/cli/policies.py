@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from zpdrl.cli.options import Count, JsonOption, RegistryOption, SetOption, connect_to_existing, with_assignments
-from zpdrl.cli.printing import print_json, scores_text
-from zpdrl.errors import InvalidArgumentError, NotFoundError
+from zpdrl.cli.printing import print_json, score_text, scores_text
+from zpdrl.errors import InvalidArgumentError, NotFoundError, printable
 
 if TYPE_CHECKING:
     from zpdrl.learner import Policy
@@ -19,6 +19,7 @@ Source = Annotated[str, typer.Argument(help="A run's folder, a policy's file, or
 SnapshotOption = Annotated[Count, typer.Option(help="Which of a teacher's snapshots; by default its best.")]
 LastOption = Annotated[bool, typer.Option("--last", help="A run's last policy, and not its best.")]
 TrustOption = Annotated[bool, typer.Option("--trust", help="Import any code that the policy's file names.")]
+OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")]
 
 
 def evaluate(
@@ -28,6 +29,8 @@ def evaluate(
     episodes: Annotated[Count, typer.Option(help="Games to play; by default 10.")] = None,
     epsilon: Annotated[float | None, typer.Option(help="Chance of a random action; by default 0.")] = None,
     seed: Annotated[Count, typer.Option(help="The same seed gives the same games.")] = None,
+    video: Annotated[Path | None, typer.Option(metavar="FILE.mp4", help="Film one of the games.")] = None,
+    overwrite: OverwriteOption = False,
     trust: TrustOption = False,
     set_: SetOption = None,
     registry: RegistryOption = None,
@@ -44,12 +47,37 @@ def evaluate(
     confirmed = trust or [str(value) for value in changes.values()]  # Code that the user has typed is their own word.
     label, snapshot, policy = _load(source, snapshot, last, confirmed, registry)
     settings = trusted(evaluation_settings(policy.settings, changes), ENVIRONMENT_CODE, confirmed)
+    rng, filmed = np.random.default_rng(settings.seed), {}
     with tuned_for(settings):
-        scores = play(policy, settings, np.random.default_rng(settings.seed)) or []
+        if video:
+            from zpdrl.learner.policies.video import play_on_video
+
+            scores, filmed["video_score"] = play_on_video(policy, settings, rng, video, overwrite)
+        else:
+            scores = play(policy, settings, rng) or []
     if as_json:
-        print_json({"source": source, "snapshot": snapshot, "score": fmean(scores), "scores": scores})
+        print_json({"source": source, "snapshot": snapshot, "score": fmean(scores), "scores": scores} | filmed)
     else:
         typer.echo(f"{label} {scores_text(scores)}.")
+        if video:
+            typer.echo(f"{video} shows one of those games, which scores {score_text(filmed['video_score'])}.")
+
+
+def export(
+    source: Source,
+    target: Annotated[Path, typer.Argument(metavar="FILE.onnx", help="The file to write.")],
+    snapshot: SnapshotOption = None,
+    last: LastOption = False,
+    overwrite: OverwriteOption = False,
+    trust: TrustOption = False,
+    registry: RegistryOption = None,
+) -> None:
+    """Write a policy as an ONNX graph from observations to actions, checked in onnxruntime."""
+    from zpdrl.learner.policies.export import export_onnx
+
+    label, _, policy = _load(source, snapshot, last, trust, registry)
+    inputs = export_onnx(policy, target, overwrite=overwrite)
+    typer.echo(printable(f"{label} is in {target}, and acts the same in onnxruntime. Inputs: {', '.join(inputs)}."))
 
 
 def _load(

@@ -1,6 +1,7 @@
 """From one part of an observation, as the environment gives it, to a row of features.
 
-An encoder's `input` does the work that needs no weights, and its `forward` the rest.
+An encoder's `input` does the work that needs no weights, and its `forward` the rest. An export takes the plain form
+of each step, since the faster ones suit only PyTorch's kernels.
 """
 
 import math
@@ -10,6 +11,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
+from torch.compiler import is_exporting
 from torch.nn import functional
 
 from zpdrl.learner.environments.observations import family_of, height_axis
@@ -43,7 +45,7 @@ def convolve(x: Tensor, weight: Tensor, bias: Tensor, stride: int, padding: int)
 
     That is a view, and gives the same sums, but oneDNN's backward pass is faster on longer runs of channels.
     """
-    if stride == 1 or not x.is_cpu or padding or x.shape[3] % stride or weight.shape[3] % stride:
+    if stride == 1 or not x.is_cpu or padding or x.shape[3] % stride or weight.shape[3] % stride or is_exporting():
         return functional.conv2d(x, weight, bias, stride, padding)
     x, weight = (
         each.permute(0, 2, 3, 1).reshape(len(each), each.shape[2], -1, each.shape[1] * stride).permute(0, 3, 1, 2)
@@ -73,8 +75,8 @@ class OneHot(nn.Identity):
         self.register_buffer("shift", torch.as_tensor(counts.cumsum() - counts - np.ravel(starts)), persistent=False)
 
     def input(self, x: Tensor, dtype: torch.dtype) -> Tensor:
-        ones = x.reshape(len(x), -1).long() + self.shift
-        return x.new_zeros((len(x), self.size), dtype=dtype).scatter_(1, ones, 1)
+        ones = x.reshape(-1, len(self.shift)).long() + self.shift
+        return x.new_zeros((x.shape[0], self.size), dtype=dtype).scatter_(1, ones, 1)
 
 
 class Picture(nn.Module):
@@ -97,6 +99,8 @@ class Picture(nn.Module):
         self.size = channels * math.prod(sides)
 
     def input(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        if is_exporting():
+            return self._channels_first(x.to(dtype))
         return channels_last(self._channels_first(x)).to(dtype)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -122,6 +126,8 @@ class SmallGrid(Picture):
     """
 
     def input(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        if is_exporting():
+            return super().input(x, dtype)
         layer: Any = self.layers[0]
         kernel, padding = layer.kernel_size[0], layer.padding[0]
         x = self._channels_first(x).permute(1, 2, 3, 0).to(dtype, memory_format=torch.contiguous_format)
@@ -130,6 +136,8 @@ class SmallGrid(Picture):
         return patches.reshape(kernel * kernel * len(x), -1, x.shape[-1])
 
     def forward(self, x: Tensor) -> Tensor:
+        if is_exporting():
+            return super().forward(x)
         filters, bias = self._filters(0).permute(0, 2, 3, 1).flatten(1), cast(Tensor, self.layers[0].bias)
         features = torch.addmm(bias.unsqueeze(1), filters, x.flatten(1)).relu_()
         return features.view(-1, *x.shape[1:]).transpose(0, 1).flatten(0, 1).t()

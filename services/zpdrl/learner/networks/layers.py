@@ -4,6 +4,7 @@ import math
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_exporting
 from torch.nn import functional
 
 NOISE_SIGMA = 0.5
@@ -16,7 +17,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     That goes to oneDNN, which on AMD cores is twice as fast as MKL's product. The weights take the picture's place,
     because oneDNN rearranges the filters at every call.
     """
-    if not (x.is_cpu and x.dtype == torch.float32 and weight.numel() >= _LARGE_LAYER):
+    if not (x.is_cpu and x.dtype == torch.float32 and weight.numel() >= _LARGE_LAYER) or is_exporting():
         return functional.linear(x, weight, bias)
     picture, filters = weight.view(1, len(weight), 1, -1), x.reshape(len(x), 1, 1, -1)
     product = functional.conv2d(picture.permute(0, 3, 1, 2), filters.permute(0, 3, 1, 2))

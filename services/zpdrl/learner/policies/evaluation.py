@@ -31,6 +31,8 @@ def play(
     settings: Settings,
     rng: np.random.Generator,
     cancelled: Callable[[], bool] = lambda: False,
+    make: Callable[[Settings, int], Lanes] = make_lanes,
+    on_score: Callable[[int, float], None] = lambda lane, score: None,
 ) -> list[float] | None:
     """The scores of at least `eval_episodes` games that last at least `eval_steps` in all, or None if cancelled."""
     lanes = min(MAX_LANES, max(settings.eval_episodes, settings.eval_steps // LONGEST_EPISODE))
@@ -38,7 +40,7 @@ def play(
     owed = np.bincount(np.arange(settings.eval_episodes) % lanes, minlength=lanes)
     playing, steps = set(range(lanes)), 0
     scores: list[float] = []
-    with closing(make_lanes(whole_games(settings), lanes)) as env:
+    with closing(make(whole_games(settings), lanes)) as env:
         require_fit(policy.observation_space, policy.action_space, env, settings.env)
         observer, obs = Observer(_scored(env)), start(env, rng)
         env.action_space.seed(seed := int(rng.integers(2**62)))
@@ -56,6 +58,7 @@ def play(
                 for step, score in taken:
                     if score is not None and step.lane in playing:
                         scores.append(score)
+                        on_score(step.lane, score)
                         owed[step.lane] -= 1
                         if owed[step.lane] <= 0 and steps >= settings.eval_steps:
                             playing.remove(step.lane)
