@@ -42,7 +42,8 @@ def test_every_adaptive_run_of_the_sync_study_has_both_fixed_controls():
 def test_every_arm_of_a_shipped_study_runs(tmp_path, address, name):
     env = "Breakout" if name in ("zpd", "adaptive-sync") else "Acrobot-v1"
     # An evaluation phase loads the game again, which takes longer than these runs do.
-    plan = plan_of(name, steps=100, settings=CHEAP | {"eval_every": 0}, environments=[env], seeds=[1])
+    part = {"cases": ["Acrobot, equal"]} if name == "any-teacher" else {"environments": [env]}
+    plan = plan_of(name, steps=100, settings=CHEAP | {"eval_every": 0}, seeds=[1], **part)
     folder = StudyFolder(tmp_path)
     assert run_study(plan, folder, address, jobs=2) == []
     assert {cell.arm for cell in plan.cells} >= {arm for arms in plan.comparisons.values() for arm in arms}
@@ -50,7 +51,7 @@ def test_every_arm_of_a_shipped_study_runs(tmp_path, address, name):
         run = read_run(folder.run(cell))
         learning = (100 - cell.settings.warmup) // cell.settings.update_every
         assert (run.end["step"], run.end["updates"]) == (100, cell.settings.pretrain + learning)
-        assert bool(run.teacher_ladder) == (cell.teacher is not None)
+        assert bool(run.teacher_ladder) == (cell.teacher is not None and not cell.from_teacher)
 
 
 def test_the_example_strategy_chooses_in_a_study(tmp_path, address, registry):

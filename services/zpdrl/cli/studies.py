@@ -17,13 +17,16 @@ if TYPE_CHECKING:
 
 def study(
     file: Annotated[
-        str, typer.Argument(help="A TOML file, or a shipped study such as teaching, sync, zpd or zpd-small.")
+        str,
+        typer.Argument(help="A TOML file, or a shipped study such as any-teacher, teaching, sync, zpd or zpd-small."),
     ],
     out: Annotated[Path | None, typer.Option(help="The study's folder; by default studies-out/NAME.")] = None,
     jobs: Annotated[Count, typer.Option(min=1, help="Cells to run at once; by default one for each core.")] = None,
     cell: Annotated[Count, typer.Option(help="Run only the cell with this index, and write no report.")] = None,
     steps: Annotated[Count, typer.Option(min=100, help="Rehearse: cut every run to this many steps.")] = None,
     env: Annotated[list[str] | None, typer.Option(help="Only this environment; may be repeated.")] = None,
+    case: Annotated[list[str] | None, typer.Option(help="Only this case; may be repeated.")] = None,
+    arm: Annotated[list[str] | None, typer.Option(help="Only this arm; may be repeated.")] = None,
     seed: Annotated[list[int] | None, typer.Option(help="A seed, in place of the file's; may be repeated.")] = None,
     set_: Annotated[
         list[str] | None,
@@ -38,7 +41,7 @@ def study(
     ] = None,
     registry: RegistryOption = None,
 ) -> None:
-    """Run a grid of environments, arms and seeds, and write its report. Run it again to continue."""
+    """Run a grid of cases, arms and seeds, and write its report. Run it again to continue."""
     from zpdrl.learner.acceleration.cores import local_cores
     from zpdrl.study.definition import locate, read_definition
     from zpdrl.study.folder import StudyFolder
@@ -49,7 +52,9 @@ def study(
         raise InvalidArgumentError("--json lists the cells. Add --dry-run.")
     if monitor and cell is None:
         raise InvalidArgumentError("--monitor shows one run. Add --cell.")
-    plan = make_plan(read_definition(locate(file)), Changes(steps, parse_assignments(set_), env or (), seed or ()))
+    definition = read_definition(locate(file))
+    changes = Changes(steps, parse_assignments(set_), env or (), seed or (), case or (), arm or ())
+    plan = make_plan(definition, changes)
     folder = StudyFolder(out or Path("studies-out", f"{plan.name}-{steps}-steps" if steps else plan.name))
     if as_json:
         print_json(plan)
@@ -57,6 +62,8 @@ def study(
     if dry_run:
         _print_dry_run(plan, folder, registry, jobs or local_cores())
         return
+    if cell is None:  # whose index is that of --dry-run
+        plan = make_plan(definition, changes, folder.pairs())
 
     def announce(waiting: list["Cell"]) -> None:
         typer.echo(f"{len(waiting)} of {len(plan.cells)} cells to run, in {folder.path}.")
@@ -99,11 +106,11 @@ def _print_dry_run(plan: "Plan", folder: "StudyFolder", registry: str | None, jo
             plan, _ = cells_to_run(plan, folder, connection)
     states = [outcome.state for outcome in folder.outcomes(plan)]
     print_table(
-        ["cell", "environment", "arm", "seed", "steps", "needs", "state"],
+        ["cell", "case", "arm", "seed", "steps", "needs", "state"],
         [
             [
-                *(str(cell.index), cell.settings.env, cell.arm or "(teacher)", str(cell.settings.seed)),
-                *(cell.settings.steps, " ".join(map(str, cell.needs)), states[cell.index]),
+                *(str(cell.index), cell.case, cell.arm or "(teacher)", str(cell.settings.seed)),
+                *("" if cell.played else cell.settings.steps, " ".join(map(str, cell.needs)), states[cell.index]),
             ]
             for cell in plan.cells
         ],
@@ -115,6 +122,8 @@ def _print_dry_run(plan: "Plan", folder: "StudyFolder", registry: str | None, jo
         [[title, len(arms), sum(counts[arm] for arm in arms)] for title, arms in plan.comparisons.items()],
     )
     left = [cell for cell in plan.cells if states[cell.index] != "finished"]
+    needed = {index for cell in left for index in cell.needs}
+    left = [cell for cell in left if cell.index not in plan.carried or cell.index in needed]
     cost = estimate(left, jobs)
     print()
     print_facts(

@@ -14,10 +14,14 @@ SHIPPED = Path(__file__).with_name("shipped")
 
 Layer = dict[str, Any]
 
-_KEYS = ("description", "extends", "environments", "seeds", "settings", "teacher", "only_in", "arms", "comparisons")
-_ARM_KEYS = ("taught", "environments", "same_rate_as")
+_KEYS = (
+    *("description", "extends", "environments", "cases", "seeds"),
+    *("settings", "teacher", "only_in", "arms", "comparisons"),
+)
+_ARM_KEYS = ("taught", "from_teacher", "environments", "same_rate_as")
+_PLAYED_KEYS = ("policy", "episodes", "seed")
 _SET_BY_THE_GRID = {
-    "env": "List it under `environments`.",
+    "env": "List it under `environments`, or give it a case.",
     "seed": "List it under `seeds`.",
     "record": "The study names the teachers that it records.",
 }
@@ -27,19 +31,29 @@ _SET_BY_THE_GRID = {
 class Arm:
     settings: Layer
     taught: bool
-    environments: list[str]
+    from_teacher: bool
+    cases: list[str]
     same_rate_as: str | None
 
 
 @dataclass(frozen=True)
+class Case:
+    """An environment, with its students' settings and its teacher's. A teacher with a `policy` is played."""
+
+    env: str
+    settings: Layer
+    teacher: Layer | None
+    groups: list[str]
+
+
+@dataclass(frozen=True)
 class Definition:
-    """`settings` and `teachers` hold one layer for each environment. An environment with no teacher has none."""
+    """Each of the file's `environments` is a case of that name."""
 
     path: Path
     description: str
     seeds: list[int]
-    settings: dict[str, Layer]
-    teachers: dict[str, Layer]
+    cases: dict[str, Case]
     arms: dict[str, Arm]
     comparisons: dict[str, list[str]]
 
@@ -59,28 +73,35 @@ def locate(name: str, beside: Path = Path()) -> Path:
 
 def read_definition(path: Path) -> Definition:
     document = _load(path, [])
-    environments = _environments(document.get("environments"), "`environments`")
+    named = _table(document.get("cases", {}), "[cases]")
+    listed = document.get("environments")
+    environments = [] if named and listed is None else _environments(listed, "`environments`")
+    if both := named.keys() & set(environments):
+        raise InvalidArgumentError(f"{min(both)} is both under `environments` and a case. Rename the case.")
     tables = _table(document.get("arms", {}), "[arms]")
     if not tables:
         raise InvalidArgumentError("The study has no arm. Add one, as in [arms.baseline].")
     keys = {field.name for agent in _agents(document) for field in fields(settings_class(agent))}
-    arms = {name: _arm(name, tables, environments, keys) for name in tables}
-    used = list(dict.fromkeys([*environments, *(env for arm in arms.values() for env in arm.environments)]))
+    arms = {name: _arm(name, tables, [*environments, *named], named, keys) for name in tables}
+    used = dict.fromkeys([*environments, *(env for arm in arms.values() for env in arm.cases if env not in named)])
 
     only_in = {usual_name(env): table for env, table in _table(document.get("only_in", {}), "[only_in]").items()}
     if unused := only_in.keys() - set(used):
-        raise InvalidArgumentError(f"[only_in] has {min(unused)}, where no arm runs. List it under `environments`.")
-    settings, teachers = {}, {}
+        raise InvalidArgumentError(
+            f"[only_in] has {min(unused)}, where no arm runs. List it under `environments`, or move its tables "
+            "to a case."
+        )
+    cases = {}
     for env in used:
-        own = _table(only_in.get(env, {}), f'[only_in."{env}"]', ("settings", "teacher"))
-        settings[env] = _layer(document.get("settings", {}), "[settings]", keys)
-        settings[env] |= _layer(own.get("settings", {}), f'[only_in."{env}".settings]', keys)
-        if "teacher" in document or "teacher" in own:
-            teachers[env] = _layer(document.get("teacher", {}), "[teacher]", keys, ["seed"])
-            teachers[env] |= _layer(own.get("teacher", {}), f'[only_in."{env}".teacher]', keys, ["seed"])
+        own = _table(only_in.get(env, {}), f'[only_in."{env}"]', ("settings", "teacher", "groups"))
+        cases[env] = _case(own | {"env": env}, f'only_in."{env}"', document, keys)
+    for name, table in named.items():
+        _require_printable(name, "case")
+        own = _table(table, f'[cases."{name}"]', ("env", "settings", "teacher", "groups"))
+        cases[name] = _case(own, f'cases."{name}"', document, keys)
     seeds = _list(document.get("seeds"), int, "`seeds`", "[1, 2, 3]")
     comparisons = _comparisons(_table(document.get("comparisons", {}), "[comparisons]"), arms)
-    return Definition(path, str(document.get("description", "")), seeds, settings, teachers, arms, comparisons)
+    return Definition(path, str(document.get("description", "")), seeds, cases, arms, comparisons)
 
 
 def overriding(settings: Layer) -> Layer:
@@ -111,11 +132,11 @@ def _load(path: Path, extended_by: list[Path]) -> Layer:
 
 
 def _anchor_code(table: Layer, folder: Path) -> None:
-    """The file of a strategy, an agent or a network lies relative to the study that names it."""
+    """The file of a strategy, an agent, a network or a policy lies relative to the study that names it."""
     for key, value in table.items():
         if isinstance(value, dict):
             _anchor_code(value, folder)
-        elif key in ("strategy", "agent", "network") and ".py:" in str(value):
+        elif key in ("strategy", "agent", "network", "policy") and ".py:" in str(value):
             table[key] = str(folder / str(value))
 
 
@@ -130,11 +151,27 @@ def _merged(base: Layer, changes: Layer) -> Layer:
     return base | changes | {key: _merged(base[key], changes[key]) for key in tables}
 
 
-def _arm(name: str, tables: Layer, environments: list[str], keys: Collection[str]) -> Arm:
+def _case(own: Layer, where: str, document: Layer, keys: Collection[str]) -> Case:
+    if not isinstance(own.get("env"), str):
+        raise InvalidArgumentError(f'[{where}] needs one environment, as in env = "Acrobot-v1".')
+    settings = _layer(document.get("settings", {}), "[settings]", keys)
+    settings |= _layer(own.get("settings", {}), f"[{where}.settings]", keys)
+    teacher = None
+    if "policy" in _table(own.get("teacher", {}), f"[{where}.teacher]"):
+        teacher = _table(own["teacher"], f"[{where}.teacher], which plays a policy,", _PLAYED_KEYS)
+        if type(teacher.get("episodes")) is not int or teacher["episodes"] < 1:
+            raise InvalidArgumentError(f"[{where}.teacher] needs a number of episodes to play, as in episodes = 20.")
+    elif "teacher" in document or "teacher" in own:
+        teacher = _layer(document.get("teacher", {}), "[teacher]", keys, ["seed"])
+        teacher |= _layer(own.get("teacher", {}), f"[{where}.teacher]", keys, ["seed"])
+    groups = _list(own["groups"], str, f"`groups` of [{where}]", '["held out"]') if "groups" in own else []
+    return Case(usual_name(own["env"]), settings, teacher, groups)
+
+
+def _arm(name: str, tables: Layer, cases: list[str], named: Collection[str], keys: Collection[str]) -> Arm:
     where = f'[arms."{name}"]'
     table = _table(tables[name], where)
-    if not name.strip() or not name.isprintable():
-        raise InvalidArgumentError(f"The arm {name!r} needs a name of printable characters.")
+    _require_printable(name, "arm")
     model = table.get("same_rate_as")
     if model is not None:
         _require_arm(str(model), tables, f"`same_rate_as` of {where}")
@@ -146,27 +183,38 @@ def _arm(name: str, tables: Layer, environments: list[str], keys: Collection[str
             )
         where, table = f'[arms."{model}"]', inherited
     settings = _layer(table, where, keys, _ARM_KEYS)
-    taught = settings.pop("taught", True)
-    if not isinstance(taught, bool):
-        raise InvalidArgumentError(f"`taught` of {where} must be true or false, not {taught!r}.")
-    own = _environments(settings.pop("environments", environments), f"`environments` of {where}")
-    return Arm(settings, taught, own, model)
+    for key in ("taught", "from_teacher"):
+        if not isinstance(settings.get(key, True), bool):
+            raise InvalidArgumentError(f"`{key}` of {where} must be true or false, not {settings[key]!r}.")
+    from_teacher = settings.pop("from_teacher", False)
+    if from_teacher and (settings.get("taught") or settings.keys() & {"teacher", "start_from"}):
+        raise InvalidArgumentError(
+            f"{where} trains on, untaught, from its case's teacher. Give it no `taught`, `teacher` or `start_from`."
+        )
+    taught = settings.pop("taught", not from_teacher)
+    own = _environments(settings.pop("environments", cases), f"`environments` of {where}", named)
+    return Arm(settings, taught, from_teacher, own, model)
+
+
+def _require_printable(name: str, kind: str) -> None:
+    if not name.strip() or not name.isprintable():
+        raise InvalidArgumentError(f"The {kind} {name!r} needs a name of printable characters.")
 
 
 def _comparisons(tables: Layer, arms: dict[str, Arm]) -> dict[str, list[str]]:
-    """The arms that share a figure. Those that the file leaves out go together where their environments agree."""
+    """The arms that share a figure. Those that the file leaves out go together where their cases agree."""
     comparisons = {}
     for title, names in tables.items():
         where = f"The comparison {title!r}"
         comparisons[title] = _list(names, str, where, '["one arm", "another"]')
         for name in names:
             _require_arm(name, arms, where)
-        if not set.intersection(*(set(arms[name].environments) for name in names)):
+        if not set.intersection(*(set(arms[name].cases) for name in names)):
             raise InvalidArgumentError(f"{where} has no environment where all its arms run. Split it.")
     rest = {name: arm for name, arm in arms.items() if not any(name in names for names in tables.values())}
-    alike = len({frozenset(arm.environments) for arm in rest.values()}) == 1
+    alike = len({frozenset(arm.cases) for arm in rest.values()}) == 1
     for name, arm in rest.items():
-        title = ("Other arms" if tables else "All arms") + ("" if alike else f" in {', '.join(arm.environments)}")
+        title = ("Other arms" if tables else "All arms") + ("" if alike else f" in {', '.join(arm.cases)}")
         comparisons[title] = [*comparisons.get(title, []), name]
     return comparisons
 
@@ -176,8 +224,9 @@ def _require_arm(name: str, arms: Collection[str], where: str) -> None:
         raise InvalidArgumentError(f"{where} names {name!r}, which is no arm.{did_you_mean(name, arms)}")
 
 
-def _environments(value: object, where: str) -> list[str]:
-    ids = [usual_name(name) for name in _list(value, str, where, '["Acrobot-v1", "ALE/Pong-v5"]')]
+def _environments(value: object, where: str, cases: Collection[str] = ()) -> list[str]:
+    names = _list(value, str, where, '["Acrobot-v1", "ALE/Pong-v5"]')
+    ids = [name if name in cases else usual_name(name) for name in names]
     return _list(ids, str, where, "")
 
 

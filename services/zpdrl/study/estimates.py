@@ -18,7 +18,7 @@ from zpdrl.study.shortening import episode_limit, shortened
 METHOD = (
     "Estimated by training each kind of network for a moment on this machine, at its present load, and scaling its "
     "speed, checkpoint and recording to the cells' steps. One game stands for all of Atari, and teaching is taken "
-    "to be free, but for pretraining."
+    "to be free, but for pretraining. So is a teacher that is played."
 )
 
 _PROBE_STEPS = {"vector": 2_000, "grid": 1_000, "pixels": 240, "atari": 240}
@@ -56,6 +56,9 @@ class _Rates:
 def estimate(cells: Sequence[Cell], jobs: int) -> Estimate:
     rates: dict[tuple[object, ...], _Rates] = {}
     costs = []
+    # Cells of one name are one run.
+    firsts = {cell.name: cell.index for cell in reversed(cells)}
+    cells = [cell for cell in cells if firsts[cell.name] == cell.index and not cell.played]
     with TemporaryDirectory() as scratch, connect(Path(scratch, "registry")) as registry:
         for cell in cells:
             settings = cell.settings
@@ -87,7 +90,8 @@ def _probe(settings: Settings, registry: Registry, folder: Path) -> _Rates:
             f"The estimates are measured on {settings.device}, which this machine lacks. Add --set device=cpu."
         ) from None
     steps = max(_PROBE_STEPS[settings.identity.family], 16 * max(settings.lanes, settings.update_every))
-    alone = replace(settings, teacher=None, record=folder.name, snapshots="even", replay="local", eval_every=0)
+    alone = replace(settings, teacher=None, start_from=None)
+    alone = replace(alone, record=folder.name, snapshots="even", replay="local", eval_every=0)
     greedy = {"epsilon": "0.1"} if hasattr(settings, "epsilon") else {}
     probe = replace(
         shortened(asdict(alone) | greedy, steps), warmup=steps // 4, log_every=steps // 8, snapshot_every=steps

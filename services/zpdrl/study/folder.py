@@ -3,6 +3,7 @@
 import json
 import os
 import uuid
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -22,6 +23,8 @@ class Outcome:
     message: str = ""
     # Its teacher has lost the game's score, so its training scores and its ladder are sums of learning rewards.
     lost_score: bool = False
+    # The mean score of random play in a student's environment.
+    random_score: float | None = None
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class StudyFolder:
 
     def write_plan(self, plan: Plan) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
-        ours = (PLAN, "cells", "report", "lost+found")
+        ours = (PLAN, "cells", "random", "report", "lost+found")
         strangers = [path for path in self.path.iterdir() if not path.name.startswith((*ours, "."))]
         if strangers and not (self.path / PLAN).exists():
             raise AlreadyExistsError(f"{self.path} is not empty and holds no study. Choose another --out.")
@@ -58,6 +61,21 @@ class StudyFolder:
             raise DataLossError(
                 f"Can't read {self.path / PLAN} ({error}). Run the study again to rewrite it."
             ) from None
+
+    def pairs(self) -> set[tuple[str, str | None]]:
+        """The cases and arms of the plan that it holds, if any."""
+        try:
+            return {(cell.case, cell.arm) for cell in self.read_plan().cells}
+        except (FileNotFoundError, NotADirectoryError, DataLossError):
+            return set()
+
+    def random_score(self, game: str, measure: Callable[[], float]) -> float:
+        """Measured by the first cell that asks."""
+        path = self.path / "random" / f"{game}.json"
+        if not path.exists():
+            path.parent.mkdir(exist_ok=True)
+            _write(path, measure())
+        return float(path.read_text())
 
     def of(self, cell: Cell) -> Path:
         return self.cells / cell.name

@@ -55,7 +55,7 @@ def place(plan: Plan, folder: StudyFolder, registry: Registry, anew: Collection[
     teachers: dict[str | None, _Teacher] = {None: _Teacher()}
     cells: list[Cell] = []
     for cell in plan.cells:
-        name = cell.settings.teacher
+        name = cell.source
         if name and name not in teachers:
             recording = find(name, registry)
             teachers[name] = _Teacher.of(recording) if recording else contents.last_teacher(name)

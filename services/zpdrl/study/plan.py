@@ -2,26 +2,37 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 from zpdrl import teaching
 from zpdrl.adapters.user_code import code_digest
-from zpdrl.errors import FailedPreconditionError, InvalidArgumentError, ZpdrlError
+from zpdrl.errors import FailedPreconditionError, InvalidArgumentError, ZpdrlError, did_you_mean
 from zpdrl.learner.environments.catalogue import usual_name
 from zpdrl.learner.settings import Settings, resolve
 from zpdrl.learner.settings.stored import as_stored, experiment, from_stored
 from zpdrl.learner.settings.strategies import strategy_digest
-from zpdrl.study.definition import Definition, Layer, overriding
+from zpdrl.study.definition import Case, Definition, Layer, overriding
 from zpdrl.study.shortening import shortened
 
 # With a student's seed, the teacher would start from that student's weights and meet its very episodes.
 TEACHER_SEED = 1000
 _CELL_DEFAULTS: Layer = {"threads": 1, "keep_replay": False}
+# The settings that decide what a policy meets when it plays.
+_GAME = ("env", "env_args", "wrappers", "max_episode_steps", "sticky_actions", "fire_reset", "noop_max")
+
+
+@dataclass(frozen=True)
+class Played:
+    """A teacher that is a function, played and not trained. `digest` is that of its code."""
+
+    policy: str
+    episodes: int
+    digest: str
 
 
 @dataclass(frozen=True)
@@ -33,6 +44,7 @@ class Cell:
 
     index: int
     name: str
+    case: str
     arm: str | None
     settings: Settings
     teacher: int | None = None
@@ -40,27 +52,42 @@ class Cell:
     strategy_digest: str | None = None
     teacher_id: str | None = None
     recording_id: str | None = None
+    played: Played | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker finds the class of a user's own settings by loading its file."""
         return Cell.from_stored, (self.as_stored(), True)
 
     def as_stored(self) -> Layer:
-        return vars(self) | {"settings": as_stored(self.settings)}
+        return vars(self) | {"settings": as_stored(self.settings), "played": self.played and asdict(self.played)}
 
     @classmethod
     def from_stored(cls, stored: Layer, trusted: bool = False) -> "Cell":
-        return replace(cls(**stored), settings=from_stored(stored["settings"], trusted))
+        settings, played = from_stored(stored["settings"], trusted), stored.get("played")
+        values: Layer = {"case": settings.env} | stored  # release 0.1.0 had no cases but its environments
+        return replace(cls(**values), settings=settings, played=Played(**played) if played else None)
+
+    @property
+    def from_teacher(self) -> bool:
+        """Whether it starts from the weights of the study's teacher, which its `start_from` then names."""
+        return self.teacher is not None and not self.settings.teacher
+
+    @property
+    def source(self) -> str | None:
+        """The teacher that it learns from, or starts from."""
+        return self.settings.start_from if self.from_teacher else self.settings.teacher
 
     @property
     def teacher_name(self) -> str | None:
-        """The teacher that it trains, or else the one that it learns from."""
-        return self.settings.record if self.arm is None else self.settings.teacher
+        """The teacher that it makes, or else its source."""
+        return self.settings.record if self.arm is None else self.source
 
     @property
     def settings_by_id(self) -> Settings:
         """Under these, no namesake can take its teacher's place."""
-        return replace(self.settings, teacher=self.teacher_id or self.settings.teacher)
+        if self.from_teacher:
+            return replace(self.settings, start_from=self.teacher_id or self.source)
+        return replace(self.settings, teacher=self.teacher_id or self.source)
 
     @property
     def needs(self) -> list[int]:
@@ -69,7 +96,7 @@ class Cell:
     @property
     def label(self) -> str:
         who = "teacher" if self.arm is None else f"{self.arm}, seed {self.settings.seed}"
-        return f"{self.settings.env}, {who}"
+        return f"{self.case}, {who}"
 
 
 @dataclass(frozen=True)
@@ -80,17 +107,22 @@ class Plan:
     description: str
     comparisons: dict[str, list[str]]
     cells: list[Cell]
+    # Each case's groups, and the arms that belong to it but have no cell: skipped ones, and those of other parts.
+    groups: dict[str, list[str]] = field(default_factory=dict)
+    absent: dict[str, list[str]] = field(default_factory=dict)
+    # The cells that are here only for the report, and run only if another needs them.
+    carried: list[int] = field(default_factory=list)
 
     def models(self, cell: Cell) -> list[Cell]:
         """The cells whose rate of syncs it copies."""
         return [self.cells[index] for index in cell.same_rate_as]
 
-    def students(self, env: str) -> list[Cell]:
-        return [cell for cell in self.cells if cell.arm is not None and cell.settings.env == env]
+    def students(self, case: str) -> list[Cell]:
+        return [cell for cell in self.cells if cell.arm is not None and cell.case == case]
 
-    def is_evaluated(self, env: str) -> bool:
+    def is_evaluated(self, case: str) -> bool:
         """Whether every arm there has evaluation phases."""
-        return all(0 < cell.settings.phase_every <= cell.settings.steps for cell in self.students(env))
+        return all(0 < cell.settings.phase_every <= cell.settings.steps for cell in self.students(case))
 
 
 @dataclass(frozen=True)
@@ -101,44 +133,51 @@ class Changes:
     settings: Layer = field(default_factory=dict)
     environments: Sequence[str] = ()
     seeds: Sequence[int] = ()
+    cases: Sequence[str] = ()
+    arms: Sequence[str] = ()
 
 
-def make_plan(study: Definition, changes: Changes) -> Plan:
-    environments = list(dict.fromkeys(usual_name(name) for name in changes.environments)) or list(study.settings)
-    if strangers := [env for env in environments if env not in study.settings]:
-        raise InvalidArgumentError(f"The study has no {strangers[0]}. It has {', '.join(study.settings)}.")
+def make_plan(study: Definition, changes: Changes, earlier: Collection[tuple[str, str | None]] = ()) -> Plan:
+    """The part that `changes` choose. It carries the `earlier` pairs of case and arm that the study still has."""
+    chosen_cases = _chosen_cases(study, changes)
+    _require_known(changes.arms, study.arms, "arm")
+    chosen_arms = {*changes.arms, *(study.arms[arm].same_rate_as for arm in changes.arms)} or {None, *study.arms}
+    chosen = {(case, arm) for case in chosen_cases for arm in chosen_arms}
+    wanted = {*chosen, *earlier}
+    wanted |= {(case, study.arms[arm].same_rate_as) for case, arm in wanted if arm and arm in study.arms}
+    cases = {name: case for name, case in study.cases.items() if any(name == there for there, _ in wanted)}
+
     cells: list[Cell] = []
     teachers: dict[str, Cell] = {}
-    for env in environments:
-        if env in study.teachers:
-            settings = _resolve(
-                {"env": env, "seed": TEACHER_SEED} | study.teachers[env], changes, f"[teacher] in {env}"
-            )
-            name = _name([env, "teacher"], settings, [])
-            teachers[env] = Cell(len(cells), name, None, replace(settings, record=name))
-            cells.append(teachers[env])
+    for name, case in cases.items():
+        if case.teacher is not None:
+            teachers[name] = _teacher(len(cells), name, case, case.teacher, changes)
+            cells.append(teachers[name])
+    grid = []
+    absent: dict[str, list[str]] = {}
+    for name, title in ((name, title) for name in cases for title, arm in study.arms.items() if name in arm.cases):
+        has_weights = name in teachers and not teachers[name].played
+        if (name, title) in wanted and (has_weights or not study.arms[title].from_teacher):
+            grid.append((name, title))
+        else:
+            absent.setdefault(name, []).append(title)
+    if changes.arms and chosen.isdisjoint(grid):
+        raise InvalidArgumentError("None of these arms runs in these cases. --dry-run with no --arm lists the cells.")
+    for name, title in sorted(grid, key=lambda point: study.arms[point[1]].same_rate_as is not None):
+        for seed in dict.fromkeys(changes.seeds or study.seeds):
+            cells.append(_student(study, name, title, seed, teachers.get(name), cells, changes))
 
-    grid = [
-        (env, title, seed)
-        for env in environments
-        for title, arm in study.arms.items()
-        if env in arm.environments
-        for seed in dict.fromkeys(changes.seeds or study.seeds)
-    ]
-    for env, title, seed in sorted(grid, key=lambda point: study.arms[point[1]].same_rate_as is not None):
-        arm, teacher = study.arms[title], teachers.get(env)
-        layer = {"teacher": teacher.name if teacher else None} | study.settings[env] | arm.settings
-        layer |= {"env": env, "seed": seed} | ({} if arm.taught else {"teacher": None})
-        settings = _resolve(layer, changes, f'[arms."{title}"] in {env}')
-        if arm.taught and "strategy" in layer and not settings.teacher:
-            raise InvalidArgumentError(f'[arms."{title}"] has a strategy but no teacher in {env}. Add a [teacher].')
-        models = [cell for cell in cells if cell.arm and (cell.arm, cell.settings.env) == (arm.same_rate_as, env)]
-        name = _name([env, title, f"seed{seed}"], settings, [title, *(model.name for model in models)])
-        taught_by = teacher.index if teacher and settings.teacher == teacher.name else None
-        cells.append(Cell(len(cells), name, title, settings, taught_by, [model.index for model in models]))
     digests = {text: strategy_digest(text) for text in {cell.settings.strategy for cell in cells}}
     cells = [replace(cell, strategy_digest=digests[cell.settings.strategy]) for cell in cells]
-    return Plan(study.path.stem, study.description, study.comparisons, cells)
+    groups = {name: case.groups for name, case in cases.items()}
+    carried = [cell.index for cell in cells if (cell.case, cell.arm) not in chosen]
+    return Plan(study.path.stem, study.description, study.comparisons, cells, groups, absent, carried)
+
+
+def game_of(settings: Settings) -> Layer:
+    """What makes a run's environment the one that it is."""
+    facts = _facts(settings)
+    return {key: facts[key] for key in _GAME if key in facts}
 
 
 def slug(text: str) -> str:
@@ -148,6 +187,55 @@ def slug(text: str) -> str:
 
 def digest(facts: object) -> str:
     return sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:10]
+
+
+def _chosen_cases(study: Definition, changes: Changes) -> list[str]:
+    environments = [usual_name(name) for name in changes.environments]
+    _require_known(environments, dict.fromkeys(case.env for case in study.cases.values()), "environment")
+    _require_known(changes.cases, study.cases, "case")
+    chosen = [name for name, case in study.cases.items() if name in changes.cases or case.env in environments]
+    return chosen or list(study.cases)
+
+
+def _require_known(names: Sequence[str], known: Collection[str], kind: str) -> None:
+    for name in names:
+        if name not in known:
+            raise InvalidArgumentError(
+                f"The study has no {kind} {name!r}.{did_you_mean(name, known)} It has {', '.join(map(repr, known))}."
+            )
+
+
+def _teacher(index: int, title: str, case: Case, layer: Layer, changes: Changes) -> Cell:
+    where, own = f"[teacher] in {title}", {"env": case.env, "seed": layer.get("seed", TEACHER_SEED)}
+    if "policy" in layer:
+        # It plays in its students' environment. Their other settings do not concern it.
+        settings, policy = _resolve(case.settings | own | {"teacher": None}, changes, where), str(layer["policy"])
+        played = Played(policy, layer["episodes"], code_digest(policy, "policy"))
+        facts = game_of(settings) | {"seed": settings.seed, "policy": played.digest, "episodes": played.episodes}
+    else:
+        settings, played = _resolve(own | layer, changes, where), None
+        facts = _facts(settings)
+    name = _name([case.env, "teacher"], facts, [])
+    return Cell(index, name, title, None, replace(settings, record=name), played=played)
+
+
+def _student(
+    study: Definition, case: str, title: str, seed: int, teacher: Cell | None, cells: list[Cell], changes: Changes
+) -> Cell:
+    arm, env = study.arms[title], study.cases[case].env
+    layer = {"teacher": teacher.name if teacher else None} | study.cases[case].settings | arm.settings
+    layer |= {"env": env, "seed": seed} | ({} if arm.taught else {"teacher": None})
+    if teacher and arm.from_teacher:
+        layer |= {key: getattr(teacher.settings, key) for key in teacher.settings.NETWORK}
+        layer["start_from"] = teacher.name
+    settings = _resolve(layer, changes, f'[arms."{title}"] in {case}')
+    if arm.taught and "strategy" in layer and not settings.teacher:
+        raise InvalidArgumentError(f'[arms."{title}"] has a strategy but no teacher in {case}. Add a [teacher].')
+    models = [cell for cell in cells if cell.arm and (cell.arm, cell.case) == (arm.same_rate_as, case)]
+    # The case is no part of the name, so cases that differ only in their teachers share their untaught runs.
+    name = _name([env, title, f"seed{seed}"], _facts(settings), [title, *(model.name for model in models)])
+    source = teacher.index if teacher and teacher.name in (settings.teacher, settings.start_from) else None
+    return Cell(len(cells), name, case, title, settings, source, [model.index for model in models])
 
 
 def _resolve(layer: Layer, changes: Changes, where: str) -> Settings:
@@ -167,8 +255,15 @@ def _resolve(layer: Layer, changes: Changes, where: str) -> Settings:
     return settings
 
 
-def _name(words: list[str], settings: Settings, more: list[str]) -> str:
+def _name(words: list[str], facts: Layer, more: list[str]) -> str:
     """A changed setting gives a new name, so an old result is never taken for the new one, nor overwritten."""
+    if teaching.RULES_VERSION > 1:  # release 0.1.0 had the first rules, and left them out of its names
+        facts = facts | {"rules": teaching.RULES_VERSION}
+    return "-".join([*filter(None, map(slug, words)), digest([facts, more])])
+
+
+def _facts(settings: Settings) -> Layer:
+    """The experiment, with the contents of the files that it names."""
     facts = experiment(settings)
     for key, texts in settings.named_code.items():
         if files := [code_digest(text, key) for text in texts if ".py:" in text]:
@@ -177,6 +272,4 @@ def _name(words: list[str], settings: Settings, more: list[str]) -> str:
     source, _, function = settings.strategy.rpartition(":")
     if source.endswith(".py"):
         facts["strategy"] = [sha256(Path(source).read_bytes()).hexdigest(), function]
-    if teaching.RULES_VERSION > 1:  # release 0.1.0 had the first rules, and left them out of its names
-        facts["rules"] = teaching.RULES_VERSION
-    return "-".join([*filter(None, map(slug, words)), digest([facts, more])])
+    return facts

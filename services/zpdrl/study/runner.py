@@ -35,8 +35,8 @@ def run_study(
         _require_teachers(waiting, registry)
         if only is not None:
             _require_needs(plan, only, waiting, folder)
-        for env in dict.fromkeys(cell.settings.env for cell in waiting):
-            _require_one_scale(plan, env, registry)
+        for case in dict.fromkeys(cell.case for cell in waiting):
+            _require_one_scale(plan, case, registry)
         folder.write_plan(plan)
         for cell in plan.cells:
             state = folder.outcome(cell).state
@@ -56,7 +56,7 @@ def cells_to_run(
     """The plan as it lies in the folder, and those of its cells that are left, with the teachers that they lack."""
 
     def left(cells: list[Cell]) -> list[Cell]:
-        chosen = cells if only is None else [cells[only]]
+        chosen = [cell for cell in cells if cell.index not in plan.carried] if only is None else [cells[only]]
         return [cell for cell in chosen if folder.outcome(cell).state != "finished"]
 
     placed = place(plan, folder, registry)
@@ -84,12 +84,12 @@ def _require_needs(plan: Plan, only: int, waiting: list[Cell], folder: StudyFold
             )
 
 
-def _require_one_scale(plan: Plan, env: str, registry: Registry) -> None:
-    teachers = {cell.settings.teacher: cell for cell in plan.students(env)}
+def _require_one_scale(plan: Plan, case: str, registry: Registry) -> None:
+    teachers = {cell.settings.teacher: cell for cell in plan.students(case)}
     lost = {name for name, cell in teachers.items() if name and has_lost_score(cell, registry)}
-    if lost and lost != teachers.keys() and not plan.is_evaluated(env):
+    if lost and lost != teachers.keys() and not plan.is_evaluated(case):
         raise FailedPreconditionError(
-            f"The teacher {min(lost)!r} has lost the game's score, so in {env} its students' training scores can't be "
+            f"The teacher {min(lost)!r} has lost the game's score, so in {case} its students' training scores can't be "
             "compared with the other arms'. Set eval_every for every arm, to judge them all by the game's score."
         )
 

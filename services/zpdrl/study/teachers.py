@@ -5,6 +5,9 @@ from zpdrl.errors import NotFoundError
 from zpdrl.learner.settings.stored import experiment, recorded_settings
 from zpdrl.study.plan import Cell
 
+# The note of a played teacher that says which cell it is. A cell's name is a digest of all that was played.
+CELL_NOTE = "cell"
+
 
 def find(name_or_id: str | None, registry: Registry) -> Recording | None:
     try:
@@ -22,9 +25,11 @@ def recording_of(cell: Cell, registry: Registry) -> Recording | None:
 def is_trained(cell: Cell, registry: Registry) -> bool:
     """The name alone proves nothing: anyone can take it, or finish a recording halfway."""
     recording = recording_of(cell, registry)
-    if not recording or not recording.finished or recording.steps < cell.settings.steps:
+    if not recording or not recording.finished or not _has_settings_of(cell, recording):
         return False
-    return _has_settings_of(cell, recording)
+    if cell.played:
+        return sum(snapshot.episodes for snapshot in recording.snapshots) >= cell.played.episodes
+    return recording.steps >= cell.settings.steps
 
 
 def has_lost_score(cell: Cell, registry: Registry) -> bool:
@@ -34,5 +39,7 @@ def has_lost_score(cell: Cell, registry: Registry) -> bool:
 
 
 def _has_settings_of(cell: Cell, recording: Recording) -> bool:
+    if cell.played:
+        return recording.settings.get(CELL_NOTE) == cell.teacher_name
     recorded = recorded_settings(recording.settings)
     return recorded is not None and experiment(recorded) in map(experiment, (cell.settings, cell.settings_by_id))

@@ -8,12 +8,14 @@ import traceback
 from contextlib import closing
 from dataclasses import replace
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import IO
 
 from zpdrl.client import Registry, connect
 from zpdrl.client.transport.connecting import usual_patience
 from zpdrl.errors import AlreadyExistsError, FailedPreconditionError, NotFoundError, ZpdrlError
 from zpdrl.folder import try_to_lock
+from zpdrl.learner.policies.files import policy_bytes, snapshot_policy
 from zpdrl.learner.runs import SETTINGS, read_run, read_settings
 from zpdrl.learner.runs.monitor import Monitor
 from zpdrl.learner.settings.strategies import strategy_digest
@@ -24,7 +26,8 @@ from zpdrl.study.controls import same_rate_rule
 from zpdrl.study.folder import Outcome, StudyFolder
 from zpdrl.study.origins import origin_of
 from zpdrl.study.plan import Cell
-from zpdrl.study.teachers import has_lost_score, is_trained, recording_of
+from zpdrl.study.playing import play_teacher, score_of_random_play
+from zpdrl.study.teachers import CELL_NOTE, has_lost_score, is_trained, recording_of
 
 SECONDS_TO_CHECKPOINT = 60
 _POLL_SECONDS = 0.1
@@ -47,13 +50,14 @@ def work(
             if not _take_turn(log, lifeline):
                 return
             with closing(Monitor(monitor)) as watched, connect(target) as registry:
-                lost_score = has_lost_score(cell, registry)
+                lost_score, random_score = has_lost_score(cell, registry), None
                 if cell.arm is None:
-                    _train_teacher(cell, folder, registry, watched)
+                    _make_teacher(cell, folder, registry, watched)
                 else:
                     _note_origin(cell, models, folder)
                     _train(cell, models, folder, registry, watched)
-            outcome = Outcome("finished", lost_score=lost_score)
+                    random_score = score_of_random_play(cell, folder, lifeline.poll)
+            outcome = Outcome("finished", lost_score=lost_score, random_score=random_score)
         except StoppedError:
             outcome = Outcome("unfinished")
         except Exception as error:
@@ -81,15 +85,20 @@ def _take_turn(lock: IO[bytes], lifeline: Connection) -> bool:
     return True
 
 
-def _train_teacher(cell: Cell, folder: StudyFolder, registry: Registry, monitor: Monitor) -> None:
+def _make_teacher(cell: Cell, folder: StudyFolder, registry: Registry, monitor: Monitor) -> None:
     if not is_trained(cell, registry):
         recording = recording_of(cell, registry)
-        if recording and (recording.finished or not folder.run(cell).exists()):
+        if cell.played and recording and not recording.finished and recording.settings.get(CELL_NOTE):
+            registry.delete(recording.id)  # what a stopped study left; the registry refuses if its run is alive
+        elif recording and (recording.finished or not folder.run(cell).exists()):
             raise AlreadyExistsError(
                 f"The registry's {recording.name} is not this teacher, fully trained. If another study is training "
                 f"it, let that finish. Otherwise: zpdrl teachers delete {recording.name}"
             )
-        _train(cell, [], folder, registry, monitor)
+        if cell.played:
+            play_teacher(cell, cell.played, registry)
+        else:
+            _train(cell, [], folder, registry, monitor)
     if not (recording := recording_of(cell, registry)):
         raise NotFoundError(f"The teacher {cell.teacher_name} has been deleted. The same command trains it again.")
     _note_origin(replace(cell, recording_id=recording.id), [], folder)
@@ -111,8 +120,19 @@ def _train(cell: Cell, models: list[Cell], folder: StudyFolder, registry: Regist
             f"The code of the strategy {settings.strategy!r} has changed since the study began. Run the study again, "
             "so that all the seeds have the same."
         )
-    if (run / SETTINGS).exists():  # a run that release 0.1.0 began has its teacher by name
-        settings = replace(settings, teacher=read_settings(run).teacher)
+    if cell.from_teacher:
+        settings = replace(settings, start_from=str(_teachers_weights(cell, folder, registry)))
+    if (run / SETTINGS).exists():  # its folder may have moved, and release 0.1.0 had a run's teacher by name
+        begun = read_settings(run)
+        settings = replace(settings, teacher=begun.teacher, start_from=begun.start_from)
     if models:
         settings = replace(settings, sync=str(same_rate_rule(read_run(folder.run(model)) for model in models)))
     train(settings, registry, run, resume=True, monitor=monitor)
+
+
+def _teachers_weights(cell: Cell, folder: StudyFolder, registry: Registry) -> Path:
+    """A policy file of the best snapshot. The code that it names is that of the study's own file."""
+    _, policy = snapshot_policy(registry, str(cell.settings_by_id.start_from), None, trust=True)
+    path = folder.of(cell) / "teacher.safetensors"
+    path.write_bytes(policy_bytes(policy))
+    return path

@@ -145,7 +145,12 @@ def read_results(path: Path) -> Results:
     if not (path / runs.SETTINGS).is_file():
         raise NotFoundError(f"{path} holds neither a study nor a run. Name the --out folder of `study` or `train`.")
     run, name = runs.read_run(path), path.resolve().name
-    plan = Plan(name, f"One run in {run.settings.env}.", {"The run": [name]}, [Cell(0, name, name, run.settings)])
+    plan = Plan(
+        name,
+        f"One run in {run.settings.env}.",
+        {"The run": [name]},
+        [Cell(0, name, run.settings.env, name, run.settings)],
+    )
     outcome = Outcome("finished") if run.end else Outcome("unfinished", "It is shown as far as it has come.")
     return _gather(plan, [replace(outcome, lost_score=run.lost_score)], {0: path} if run.progress else {})
 
