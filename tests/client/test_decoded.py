@@ -6,7 +6,7 @@ import pytest
 
 from tests.client.test_lesson import as_bytes
 from tests.counting import Counting, Player, record_ladder
-from zpdrl.client.replay.local_feed import DecodedFrames
+from zpdrl.client.replay.local import DecodedFrames
 
 FRAME_BYTES = 32 * 32
 

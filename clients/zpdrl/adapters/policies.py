@@ -10,7 +10,7 @@ from gymnasium.vector import VectorEnv
 
 from zpdrl.client import Recording, Registry
 from zpdrl.errors import InvalidArgumentError, ZpdrlError
-from zpdrl.experience.schema.leaf import as_array
+from zpdrl.experience.schema.array_spec import as_array
 
 
 def record_policy(

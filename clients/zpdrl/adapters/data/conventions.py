@@ -17,7 +17,7 @@ from zpdrl.adapters.data.survey import BOTH_FLAGS, Episodes, Survey, most, surve
 from zpdrl.adapters.data.time_limits import TimeLimit, with_time_limit
 from zpdrl.adapters.data.values import Converter
 from zpdrl.errors import InvalidArgumentError
-from zpdrl.experience.schema.leaf import Array
+from zpdrl.experience.schema.array_spec import Array
 
 _SAY_WHERE = "Add next_observations, or an array `episode` with each row's episode."
 # Rewards this unlikely in real steps are those of dummy rows.

@@ -10,8 +10,8 @@ import numpy as np
 from zpdrl.adapters.data.rows import ahead, columns, joined, with_next
 from zpdrl.adapters.data.source import Contents
 from zpdrl.errors import InvalidArgumentError
+from zpdrl.experience.schema.array_spec import Array
 from zpdrl.experience.schema.layout import Layout
-from zpdrl.experience.schema.leaf import Array
 
 
 @dataclass(frozen=True)

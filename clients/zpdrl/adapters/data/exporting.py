@@ -15,8 +15,8 @@ from zpdrl.adapters.data.rows import Progress, blank_rows, columns, counted, row
 from zpdrl.adapters.data.spool import open_spool, sort_by_run
 from zpdrl.client import Recording, Registry
 from zpdrl.errors import AlreadyExistsError, FailedPreconditionError, InvalidArgumentError
+from zpdrl.experience.schema.array_spec import Array
 from zpdrl.experience.schema.layout import Layout
-from zpdrl.experience.schema.leaf import Array
 
 _EXPORTED = (NOTES_FILE, "data", "data/metadata.json", "data/main_data.hdf5", *EXPORTED_FILES)
 

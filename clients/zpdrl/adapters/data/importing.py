@@ -19,8 +19,8 @@ from zpdrl.client import Episode, Recording, Registry
 from zpdrl.client.environments.arguments import TIME_LIMIT
 from zpdrl.errors import InvalidArgumentError
 from zpdrl.experience.encoding.checks import check_lanes
+from zpdrl.experience.schema.array_spec import Array
 from zpdrl.experience.schema.layout import Layout
-from zpdrl.experience.schema.leaf import Array
 from zpdrl.teaching.windows import MAX_SNAPSHOTS, stands_alone, window_for
 
 

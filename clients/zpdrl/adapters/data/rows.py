@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from zpdrl.experience.encoding.packer import Step
+from zpdrl.experience.schema.array_spec import Array, ArraySpec
 from zpdrl.experience.schema.layout import Layout
-from zpdrl.experience.schema.leaf import Array, Leaf
 
 # Called with the name of a stage, the steps done in it, and its total.
 Progress = Callable[[str, int, int], None]
@@ -28,7 +28,7 @@ _PIECE_BYTES = 2 << 20
 _PIECE_ROWS = 4096
 
 
-def columns(layout: Layout, role: str) -> list[tuple[str, Leaf]]:
+def columns(layout: Layout, role: str) -> list[tuple[str, ArraySpec]]:
     """The name and leaf of each column of "obs", "action" or "next_obs"."""
     return [(f"{role}{i}", leaf) for i, leaf in enumerate(layout.action if role == "action" else layout.obs)]
 

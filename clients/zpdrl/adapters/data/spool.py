@@ -12,7 +12,7 @@ import zstandard
 from zpdrl.adapters.data.refusals import reading
 from zpdrl.adapters.data.rows import joined, piece_rows, split_runs
 from zpdrl.errors import InvalidArgumentError, ResourceExhaustedError
-from zpdrl.experience.schema.leaf import Array
+from zpdrl.experience.schema.array_spec import Array
 
 
 class Spool:

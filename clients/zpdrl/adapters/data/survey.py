@@ -9,7 +9,7 @@ from zpdrl.adapters.data.endings import find_breaks, is_same, step_numbers
 from zpdrl.adapters.data.rows import columns, joined, row_dtype, with_next
 from zpdrl.adapters.data.source import Source
 from zpdrl.adapters.data.values import Converter
-from zpdrl.experience.schema.leaf import Array
+from zpdrl.experience.schema.array_spec import Array
 
 BOTH_FLAGS = ("terminated", "truncated")
 _MOST_ROWS = 1 << 20

@@ -11,7 +11,7 @@ from zpdrl.adapters.data.rows import blank_rows, columns, piece_rows, row_dtype
 from zpdrl.adapters.data.source import Contents, Origin
 from zpdrl.adapters.data.values import Converter, Keys, as_flags, as_rewards, naming_the_row
 from zpdrl.errors import InvalidArgumentError
-from zpdrl.experience.schema.leaf import Array
+from zpdrl.experience.schema.array_spec import Array
 from zpdrl.v1.experience_pb2 import Environment, Field
 
 # Returns the next rows of an array.

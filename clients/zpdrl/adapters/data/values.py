@@ -11,8 +11,8 @@ from gymnasium.spaces import Box
 from zpdrl.client.environments.spaces import Flattening, parts_of, stored_form
 from zpdrl.errors import InvalidArgumentError
 from zpdrl.experience.encoding.checks import check_rewards
+from zpdrl.experience.schema.array_spec import Array, ArraySpec
 from zpdrl.experience.schema.layout import Layout, nest
-from zpdrl.experience.schema.leaf import Array, Leaf
 
 # The keys that lead to one array of a Dict or a Tuple.
 Keys = tuple[str, ...]
@@ -34,7 +34,7 @@ class Converter:
     def __init__(self, layout: Layout, spaces: Sequence[Mapping[str, Any]] = (), is_export: bool = False) -> None:
         self.layout, self._is_export = layout, is_export
         self._flattenings: dict[str, tuple[Flattening, list[tuple[int, ...]]]] = {}
-        self._bounds: dict[Leaf, tuple[Any, Any]] = {}
+        self._bounds: dict[ArraySpec, tuple[Any, Any]] = {}
         for role, leaves in (("obs", layout.obs), ("action", layout.action)):
             known = [each[role] for each in spaces if each]
             for space in known:
@@ -45,13 +45,13 @@ class Converter:
                 may_overshoot = leaf.dtype.kind == "f" or (role == "obs" and leaf.path in boxes)
                 self._bounds[leaf] = _widened(leaf) if may_overshoot else (leaf.low, leaf.high)
 
-    def recipe(self, role: str, leaf: Leaf, available: Collection[Keys]) -> Recipe:
+    def recipe(self, role: str, leaf: ArraySpec, available: Collection[Keys]) -> Recipe:
         """A Tuple may come flat, as one array with its parts side by side, or as an array for each part."""
         flattening, _ = self._flattenings.get(role, (None, None))
         paths = [tuple(map(str, path)) for path in flattening.paths] if flattening and () not in available else []
         return Recipe(paths or [leaf.path], partial(self._convert, role, leaf, bool(paths)))
 
-    def _convert(self, role: str, leaf: Leaf, in_parts: bool, *arrays: Array) -> Array:
+    def _convert(self, role: str, leaf: ArraySpec, in_parts: bool, *arrays: Array) -> Array:
         values = self._flattened(role, leaf, in_parts, arrays) if role in self._flattenings else arrays[0]
         _require_numbers(leaf.label, values)
         if [n for n in values.shape[1:] if n != 1] != [n for n in leaf.shape if n != 1]:
@@ -64,7 +64,7 @@ class Converter:
             self._check_range(leaf, values)
         return leaf.coerce(nest([leaf], [values]), (len(values),))
 
-    def _flattened(self, role: str, leaf: Leaf, in_parts: bool, arrays: Sequence[Array]) -> Array:
+    def _flattened(self, role: str, leaf: ArraySpec, in_parts: bool, arrays: Sequence[Array]) -> Array:
         (flattening, shapes), count = self._flattenings[role], len(arrays[0])
         sizes = [math.prod(shape) for shape in shapes]
         if not in_parts:
@@ -79,7 +79,7 @@ class Converter:
             node[last] = array.reshape(count, *shape) if array.size == count * math.prod(shape) else array
         return flattening.flatten(tree, (count,))
 
-    def _check_range(self, leaf: Leaf, values: Array) -> None:
+    def _check_range(self, leaf: ArraySpec, values: Array) -> None:
         low, high = self._bounds[leaf]
         if values.dtype == np.uint8 and np.max(low) <= 0 and np.min(high) >= 255:
             return  # Images are too large to search in vain.
@@ -97,7 +97,7 @@ class ShapeError(InvalidArgumentError):
     """Concerns a whole array, and no row in particular."""
 
 
-def _widened(leaf: Leaf) -> tuple[Any, Any]:
+def _widened(leaf: ArraySpec) -> tuple[Any, Any]:
     low, high = np.asarray(leaf.low), np.asarray(leaf.high)
     largest = np.float64(np.finfo(leaf.dtype).max if leaf.dtype.kind == "f" else np.inf)
     with np.errstate(over="ignore"):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from tensordict import TensorDictBase
 
 from zpdrl.errors import InvalidArgumentError
-from zpdrl.experience.schema.leaf import as_array
+from zpdrl.experience.schema.array_spec import as_array
 
 
 class CollectorCheck:

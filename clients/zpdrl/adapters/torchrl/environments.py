@@ -12,7 +12,7 @@ from torchrl import data, envs
 
 from zpdrl.client.environments.description import Findings, Outline, clipping, survey
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError, did_you_mean
-from zpdrl.experience.schema.leaf import as_array
+from zpdrl.experience.schema.array_spec import as_array
 
 _NORMALIZERS = (envs.ObservationNorm, envs.VecNorm, envs.VecNormV2)
 _LOST_SCORE = (

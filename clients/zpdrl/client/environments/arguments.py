@@ -42,7 +42,7 @@ def task_arguments(given: Mapping[str, object]) -> dict[str, str]:
         if not _NO_TASK.fullmatch(name):
             with suppress(TypeError, RecursionError):
                 text = json.dumps(_as_json(value), sort_keys=True)
-                texts[name] = text if len(text) <= _LONGEST_TEXT else json.dumps(_digest(text.encode()))
+                texts[name] = text if len(text) <= _LONGEST_TEXT else json.dumps(_short_sha256(text.encode()))
     return texts
 
 
@@ -123,7 +123,7 @@ def _file_or_value(value: object) -> object:
     """A file counts by its content, as its path differs between machines and stays the same when it is edited."""
     if isinstance(value, str | os.PathLike) and os.path.isfile(value) and os.path.getsize(value) <= _LARGEST_FILE:
         with open(value, "rb") as file:
-            return f"a file, {_digest(file.read())}"
+            return f"a file, {_short_sha256(file.read())}"
     return value
 
 
@@ -133,7 +133,7 @@ def _implementation(kind: type) -> str:
         source = inspect.getsource(kind)
     except (OSError, TypeError):  # as in a notebook
         source = kind.__module__
-    return f"{kind.__name__} {_digest(source.encode())}"
+    return f"{kind.__name__} {_short_sha256(source.encode())}"
 
 
 def _as_json(value: object) -> object:
@@ -151,5 +151,5 @@ def _as_json(value: object) -> object:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _digest(data: bytes) -> str:
+def _short_sha256(data: bytes) -> str:
     return f"sha256:{hashlib.sha256(data).hexdigest()[:16]}"

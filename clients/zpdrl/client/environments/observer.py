@@ -13,7 +13,7 @@ from zpdrl.client.environments.spaces import Path
 from zpdrl.errors import InvalidArgumentError
 from zpdrl.experience.encoding.checks import check_rewards
 from zpdrl.experience.encoding.packer import Step
-from zpdrl.experience.schema.leaf import Array, as_array
+from zpdrl.experience.schema.array_spec import Array, as_array
 
 Info = Mapping[str, Any] | None
 
@@ -34,8 +34,8 @@ class Observer:
         self._has_dummy_steps = description.autoreset == "NextStep" or description.resets_itself
         self._last_next_obs: Any = None
         self._float_obs, self._float_action = (
-            [i for i, leaf in enumerate(leaves) if leaf.dtype.kind == "f"]
-            for leaves in (self._layout.obs, self._layout.action)
+            [i for i, spec in enumerate(specs) if spec.dtype.kind == "f"]
+            for specs in (self._layout.obs, self._layout.action)
         )
 
     def restart(self, lanes: Iterable[int] | None = None) -> None:
@@ -58,12 +58,12 @@ class Observer:
             raise InvalidArgumentError(
                 f"info is a {type(info).__name__}, and must be a dict. With DictInfoToList, observe below that wrapper."
             )
-        before, after = self._leaves(obs, shape), self._leaves(next_obs, shape)
+        before, after = self._specs(obs, shape), self._specs(next_obs, shape)
         if self._description.flat_action:
             action = self._description.flat_action.flatten(action, shape)
-        chosen = [leaf.coerce(action, shape) for leaf in layout.action]
-        for leaf, array in zip(layout.action, chosen, strict=True):
-            leaf.check_action(array)
+        chosen = [spec.coerce(action, shape) for spec in layout.action]
+        for spec, array in zip(layout.action, chosen, strict=True):
+            spec.check_action(array)
         rewards = self._per_lane("reward", reward, float)
         check_rewards(rewards)
         ends = zip(
@@ -110,10 +110,10 @@ class Observer:
         lost_life = step.terminated and self._statistics and info
         return state.total if state.done and not lost_life and not self._description.altered else None
 
-    def _leaves(self, obs: Any, shape: tuple[int, ...]) -> list[Array]:
+    def _specs(self, obs: Any, shape: tuple[int, ...]) -> list[Array]:
         if self._description.flat_obs:
             return [self._description.flat_obs.flatten(obs, shape)]
-        return [leaf.coerce(obs, shape) for leaf in self._layout.obs]
+        return [spec.coerce(obs, shape) for spec in self._layout.obs]
 
     def _bytes(self, arrays: list[Array], lane: int) -> list[bytes]:
         return [array[lane].tobytes() for array in arrays] if self._shape else [array.tobytes() for array in arrays]
@@ -136,7 +136,7 @@ class Observer:
                 "With same-step autoreset, an episode's last observation is in info['final_obs']. "
                 "Pass `info` to observe()."
             )
-        return [array.tobytes() for array in self._leaves(info["final_obs"][lane], ())]
+        return [array.tobytes() for array in self._specs(info["final_obs"][lane], ())]
 
     def _reported_score(self, info: Mapping[str, Any], step: Step) -> float | None:
         key, lane = self._statistics or "episode", step.lane
@@ -169,7 +169,7 @@ class Observer:
         if flat := self._description.flat_obs:
             changed = np.not_equal(*(np.frombuffer(each[0], self._layout.obs[0].dtype) for each in (now, last)))
             return [path for path, span in zip(flat.paths, flat.spans, strict=True) if changed[span].any()]
-        return [leaf.path for leaf, a, b in zip(self._layout.obs, now, last, strict=True) if a != b]
+        return [spec.path for spec, a, b in zip(self._layout.obs, now, last, strict=True) if a != b]
 
 
 def _place(value: Any) -> int | None:

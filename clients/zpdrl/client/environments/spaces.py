@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from zpdrl.errors import InvalidArgumentError
-from zpdrl.experience.schema.leaf import Array, Leaf
+from zpdrl.experience.schema.array_spec import Array, ArraySpec
 from zpdrl.v1.experience_pb2 import Field
 
 Path = tuple[str | int, ...]
@@ -53,7 +53,9 @@ class Flattening:
         self._space, parts = space, list(parts_of(space))
         self.paths = [path for path, _ in parts]
         # By path, since a Tuple's parts may be anything that can be indexed.
-        self._leaves = [Leaf(role + "".join(f"[{key!r}]" for key in path), _field((), part)) for path, part in parts]
+        self._specs = [
+            ArraySpec(role + "".join(f"[{key!r}]" for key in path), _field((), part)) for path, part in parts
+        ]
         self.flat_space: Any = spaces.flatten_space(spaces.Tuple([part for _, part in parts]))
         self._one_hot = [isinstance(part, spaces.Discrete | spaces.MultiDiscrete) for _, part in parts]
         borders = np.cumsum([0, *(spaces.flatdim(part) for _, part in parts)]).tolist()
@@ -62,15 +64,15 @@ class Flattening:
     def flatten(self, value: Any, rows: tuple[int, ...] = ()) -> Array:
         """One value, or with `rows` one whose parts each hold so many."""
         flat = np.zeros((*rows, self.spans[-1].stop), self.flat_space.dtype)
-        for path, leaf, one_hot, span in self._each_part():
+        for path, spec, one_hot, span in self._each_part():
             try:
                 part = reduce(getitem, path, value)
             except (LookupError, TypeError):
-                raise InvalidArgumentError(f"{leaf.label} is missing. Pass values of {self._space}.") from None
-            array = leaf.coerce(part, rows)
+                raise InvalidArgumentError(f"{spec.label} is missing. Pass values of {self._space}.") from None
+            array = spec.coerce(part, rows)
             if one_hot:
-                leaf.check_action(array)
-                places = array.reshape(*rows, -1) - np.ravel(leaf.low) + _first_places(leaf)
+                spec.check_action(array)
+                places = array.reshape(*rows, -1) - np.ravel(spec.low) + _first_places(spec)
                 np.put_along_axis(flat[..., span], places.astype(np.int64), 1, axis=-1)
             else:
                 flat[..., span] = array.reshape(*rows, -1)
@@ -79,21 +81,21 @@ class Flattening:
     def unflatten(self, flat: Array) -> Any:
         """From rows of flat values to tuples and dicts of arrays. Text in a Tuple becomes None."""
         arrays = {}
-        for path, leaf, one_hot, span in self._each_part():
+        for path, spec, one_hot, span in self._each_part():
             values = flat[:, span]
             if one_hot:
-                groups = np.split(values, _first_places(leaf)[1:], axis=1)
-                values = np.stack([group.argmax(axis=1) for group in groups], axis=1) + np.ravel(leaf.low)
-            arrays[path] = values.reshape(len(flat), *leaf.shape).astype(leaf.dtype)
+                groups = np.split(values, _first_places(spec)[1:], axis=1)
+                values = np.stack([group.argmax(axis=1) for group in groups], axis=1) + np.ravel(spec.low)
+            arrays[path] = values.reshape(len(flat), *spec.shape).astype(spec.dtype)
         return _nested(self._space, (), arrays)
 
-    def _each_part(self) -> Iterator[tuple[Path, Leaf, bool, slice]]:
-        return zip(self.paths, self._leaves, self._one_hot, self.spans, strict=True)
+    def _each_part(self) -> Iterator[tuple[Path, ArraySpec, bool, slice]]:
+        return zip(self.paths, self._specs, self._one_hot, self.spans, strict=True)
 
 
-def _first_places(leaf: Leaf) -> Array:
-    """Where the one-hot group of each of a discrete leaf's values begins."""
-    counts = np.broadcast_to(leaf.high - leaf.low + 1, leaf.shape).astype(np.int64).ravel()
+def _first_places(spec: ArraySpec) -> Array:
+    """Where the one-hot group of each of a discrete field's values begins."""
+    counts = np.broadcast_to(spec.high - spec.low + 1, spec.shape).astype(np.int64).ravel()
     places: Array = counts.cumsum() - counts
     return places
 

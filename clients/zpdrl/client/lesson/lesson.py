@@ -15,8 +15,9 @@ from zpdrl.client.lesson.reporter import Reporter
 from zpdrl.client.lifecycle import state
 from zpdrl.client.lifecycle.endings import Run
 from zpdrl.client.queries.views import Episode, Event, Selection
-from zpdrl.client.replay.feeds import Feed, HostedFeed
-from zpdrl.client.replay.local_feed import LocalFeed
+from zpdrl.client.replay.base import Replay
+from zpdrl.client.replay.hosted import HostedReplay
+from zpdrl.client.replay.local import LocalReplay
 from zpdrl.client.replay.memory import TeacherCache, decoded_bytes
 from zpdrl.client.transport.interrupts import uninterrupted
 from zpdrl.client.transport.outbox import MOST_REQUESTS
@@ -24,7 +25,7 @@ from zpdrl.client.transport.rpc import Rpc
 from zpdrl.errors import AbortedError, FailedPreconditionError, InvalidArgumentError, ZpdrlError
 from zpdrl.experience.encoding.checks import check_rewards
 from zpdrl.experience.sampling.batch import Batch
-from zpdrl.experience.schema.leaf import as_array
+from zpdrl.experience.schema.array_spec import as_array
 from zpdrl.v1 import resources_pb2
 from zpdrl.v1 import teaching_pb2 as pb
 from zpdrl.v1.registry_pb2 import GetRecordingRequest, GetRecordingResponse
@@ -60,18 +61,20 @@ class Lesson(Run):
         self._has_teacher, self._hosted = teacher is not None, bool(lesson.replay_id)
         # An imported teacher may not know its action space, and then only its rows can show that they do not fit.
         fields = zip(layout.action, teacher.environment.action if teacher else (), strict=False)
-        self._unbounded_actions = [leaf for leaf, field in fields if not (field.low and field.high)]
+        self._unbounded_actions = [spec for spec, field in fields if not (field.low and field.high)]
         ladder = [snapshot.score for snapshot in teacher.snapshots] if teacher else []
         self._reporter = Reporter(rpc, lesson, options.report_every, ladder, options.strategy, saved)
-        self._feed: Feed
+        self._replay: Replay
         if lesson.replay_id:
-            self._feed = HostedFeed(rpc, lesson, layout, saved.parts)
+            self._replay = HostedReplay(rpc, lesson, layout, saved.parts)
         else:
             cache = TeacherCache(rpc, teacher, lesson.settings.n_step, options.memory_limit) if teacher else None
             limit = decoded_bytes(options.decoded_limit)
-            self._feed = LocalFeed(lesson, layout, self._reporter, cache, options.priority_exponent, limit, saved.parts)
-        self._blended = Prefetcher(layout, partial(self._feed.draw, False), pb.Cursor())
-        self._taught = Prefetcher(layout, partial(self._feed.draw, True), pb.Cursor(batches=_FIRST_TEACHER_BATCH))
+            self._replay = LocalReplay(
+                lesson, layout, self._reporter, cache, options.priority_exponent, limit, saved.parts
+            )
+        self._blended = Prefetcher(layout, partial(self._replay.draw, False), pb.Cursor())
+        self._taught = Prefetcher(layout, partial(self._replay.draw, True), pb.Cursor(batches=_FIRST_TEACHER_BATCH))
         self._prefetchers = {"blended": self._blended, "taught": self._taught}
         self._lane_steps = [0] * layout.lanes
         self._has_row: bool = saved.header.get("has_row", False)
@@ -120,7 +123,7 @@ class Lesson(Run):
             if score is not None:
                 ended.append(Episode(self._reporter.steps, score))
             self._reporter.add(step.reward, score)
-            self._feed.add(step)
+            self._replay.add(step)
             if not self._has_row:
                 self._lane_steps[step.lane] += 1
                 self._has_row = (
@@ -166,9 +169,9 @@ class Lesson(Run):
     @uninterrupted
     def update_priorities(self, keys: Any, values: Any) -> None:
         """Gives rows of earlier batches their priorities, such as absolute TD errors. The first call turns them on."""
-        if first := not self._feed.prioritized:
+        if first := not self._replay.prioritized:
             self._drop_prefetched()
-        if self._feed.update_priorities(as_array(keys), _numbers("priorities", values)) or first:
+        if self._replay.update_priorities(as_array(keys), _numbers("priorities", values)) or first:
             self._drop_prefetched()
 
     def should_sync(self) -> bool:
@@ -193,7 +196,7 @@ class Lesson(Run):
             raise FailedPreconditionError("The lesson is finished, and cannot be resumed. Take states before finish().")
         if not self._rpc.closed:
             with suppress(*state.POSTPONED):
-                self._feed.flush()
+                self._replay.flush()
         with suppress(*state.POSTPONED), self._rpc.reopened() as rpc:
             if not self._rpc.closed:
                 reporter.send()
@@ -201,9 +204,9 @@ class Lesson(Run):
             rpc.call(pb.CheckpointLessonResponse, pb.CheckpointLessonRequest(lesson=self.id, epoch=reporter.epoch))
         self._has_state = True
         checkpoint = pb.Checkpoint(
-            lesson_id=self.id, epoch=reporter.epoch, progress=reporter.progress, replay_steps=self._feed.hosted_steps
+            lesson_id=self.id, epoch=reporter.epoch, progress=reporter.progress, replay_steps=self._replay.hosted_steps
         )
-        parts = {"checkpoint": checkpoint.SerializeToString(), **reporter.save(), **self._feed.save()}
+        parts = {"checkpoint": checkpoint.SerializeToString(), **reporter.save(), **self._replay.save()}
         header: dict[str, Any] = {
             "arguments": self._arguments,
             "sync_pending": reporter.sync_pending,
@@ -223,7 +226,7 @@ class Lesson(Run):
     @uninterrupted
     def _send_last_steps(self, finish: bool) -> None:
         self._drop_prefetched()
-        self._feed.flush()
+        self._replay.flush()
         self._reporter.seal()
         self._reporter.send()
         self._mark_closed(finish)
@@ -278,18 +281,18 @@ class Lesson(Run):
             raise InvalidArgumentError(f"beta is {beta}. Use a value from 0 to 1.")
         self._reporter.send()  # Left over from a failure or a resume, and this batch depends on its reply.
         batch = self._rpc.retrying(lambda: prefetcher.take(batch_size), local=True)
-        self._feed.weigh(batch, beta)
-        for leaf in self._unbounded_actions:
-            if not leaf.holds_action(leaf.of(batch.action)):
+        self._replay.weigh(batch, beta)
+        for spec in self._unbounded_actions:
+            if not spec.holds_action(spec.of(batch.action)):
                 raise FailedPreconditionError(
-                    f"The teacher took an {leaf.label} outside this environment's, {leaf.describe()}. "
+                    f"The teacher took an {spec.label} outside this environment's, {spec.describe()}. "
                     "Use the environment that its data came from."
                 )
         return self._description.restore(batch)
 
     def _make_room(self) -> None:
         self._check_open()
-        if self._reporter.outbox.full or self._feed.backlog >= MOST_REQUESTS:
+        if self._reporter.outbox.full or self._replay.backlog >= MOST_REQUESTS:
             self._send_what_is_due()
 
     def _send_what_is_due(self) -> None:
@@ -297,15 +300,15 @@ class Lesson(Run):
         if self._reporter.outbox.requests:
             self._drop_prefetched()
             self._reporter.send()
-        if self._feed.backlog:
-            self._feed.flush()
+        if self._replay.backlog:
+            self._replay.flush()
 
     @uninterrupted
     def _drop_prefetched(self) -> None:
         self._fresh_at = self._reporter.steps
         for prefetcher in self._prefetchers.values():
             prefetcher.drop()
-        self._feed.settle()
+        self._replay.settle()
 
     def _check_open(self) -> None:
         if self._closed:

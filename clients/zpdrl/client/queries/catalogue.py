@@ -19,7 +19,7 @@ from zpdrl.client.queries.reading import read_steps
 from zpdrl.client.queries.views import Episode, Event, Finding, LessonSummary, Recording, Selection, Snapshot, Steps
 from zpdrl.client.transport.rpc import M, Rpc, build
 from zpdrl.errors import DataLossError, FailedPreconditionError, InvalidArgumentError, NotFoundError
-from zpdrl.experience.schema.leaf import Array
+from zpdrl.experience.schema.array_spec import Array
 from zpdrl.v1 import registry_pb2 as pb
 from zpdrl.v1 import resources_pb2, teaching_pb2
 from zpdrl.v1.experience_pb2 import Environment

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from zpdrl.experience.schema.leaf import Array
+from zpdrl.experience.schema.array_spec import Array
 from zpdrl.v1 import resources_pb2 as pb
 
 

@@ -92,7 +92,7 @@ class SlidingChunks(HeldChunks):
         return frames_through(Chunk.FromString(self._headers[-1].serialized)) if self._headers else 0
 
 
-class LocalReplay:
+class ReplayBuffer:
     """A student's last `capacity` steps."""
 
     def __init__(self, layout: Layout, capacity: int, saved: Mapping[str, bytes]) -> None:

@@ -9,8 +9,8 @@ import zstandard
 
 from zpdrl.errors import InvalidArgumentError
 from zpdrl.experience.encoding.codec import FrameDecompressor, checksums
+from zpdrl.experience.schema.array_spec import Array
 from zpdrl.experience.schema.layout import TERMINATED, TRUNCATED, Layout
-from zpdrl.experience.schema.leaf import Array
 from zpdrl.v1.experience_pb2 import Chunk, Episode
 
 MAX_STEPS_A_CALL = 65_536
@@ -80,8 +80,8 @@ def check_chunk(layout: Layout, chunk: Chunk, dictionary: bytes, oldest_frame: i
     records = records_of(layout, chunk)
     check_rewards([records["reward"].min(), records["reward"].max()])
     check_lanes(layout, records["lane"])
-    for i, leaf in enumerate(layout.action):
-        leaf.check_action(records[f"action{i}"])
+    for i, spec in enumerate(layout.action):
+        spec.check_action(records[f"action{i}"])
     if records["flags"].max() > TERMINATED | TRUNCATED:
         raise _malformed("a step has unknown flags")
     if (records["back"] > np.minimum(layout.gap, chunk.start + np.arange(chunk.count))).any():
@@ -94,7 +94,7 @@ def check_chunk(layout: Layout, chunk: Chunk, dictionary: bytes, oldest_frame: i
     ids = frame_ends[:, None, None] - 1 - records["frames"]
     if ids.size and ids.min() + chunk.first_frame < oldest_frame:
         raise _malformed("a step uses a frame that is too far back")
-    wanted = np.broadcast_to(np.array([leaf.frame_size for leaf in layout.obs])[layout.frame_leaves], ids.shape)
+    wanted = np.broadcast_to(np.array([spec.frame_size for spec in layout.obs])[layout.frame_fields], ids.shape)
     decoded_sizes = np.zeros(frame_ends[-1], np.int64)
     decoded_sizes[ids[ids >= 0]] = wanted[ids >= 0]
     if not decoded_sizes.all():

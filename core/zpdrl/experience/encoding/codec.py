@@ -7,7 +7,7 @@ import zstandard
 from zlib_ng import zlib_ng
 
 from zpdrl.errors import DataLossError
-from zpdrl.experience.schema.leaf import Array
+from zpdrl.experience.schema.array_spec import Array
 
 _LEVEL = 3
 # This level leaves out Huffman coding, and decodes a fifth faster. It is used where it costs little space.

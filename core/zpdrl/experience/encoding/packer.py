@@ -8,8 +8,8 @@ import zstandard
 
 from zpdrl.experience.encoding.checks import MAX_RAW_BYTES
 from zpdrl.experience.encoding.codec import FrameCompressor, checksums
+from zpdrl.experience.schema.array_spec import ArraySpec
 from zpdrl.experience.schema.layout import STEP_HEAD, TERMINATED, TRUNCATED, Layout
-from zpdrl.experience.schema.leaf import Leaf
 from zpdrl.v1.experience_pb2 import Chunk
 
 _CHUNK_STEPS = 1024
@@ -18,7 +18,7 @@ _FURTHEST_FRAME = 0xFFFF
 
 
 class Step(NamedTuple):
-    """One transition, copied out of the environment's arrays: the bytes of each leaf."""
+    """One transition, copied out of the environment's arrays: the bytes of each field."""
 
     lane: int
     obs: list[bytes]
@@ -53,7 +53,7 @@ class Packer:
         self._records: list[bytes] = []
         self._frames: list[bytes] = []
         self._stored_bytes = 0
-        self._compressor = FrameCompressor(max(leaf.frame_size for leaf in layout.obs))
+        self._compressor = FrameCompressor(max(spec.frame_size for spec in layout.obs))
         self._compress_records = zstandard.ZstdCompressor(level=1).compress
         self._pack_distances = struct.Struct(f"<{2 * layout.depth}H").pack
         self._dictionary_id, self._new_dictionary = 0, b""
@@ -96,27 +96,27 @@ class Packer:
         oldest = self.frames + 2 * layout.depth - _FURTHEST_FRAME
         obs_ids, next_ids, stacks = [], [], []
         for n, i in enumerate(layout.framed):
-            leaf = layout.obs[i]
+            spec = layout.obs[i]
             if tail and min(tail.stacks[n].ids) >= oldest:
                 before = tail.stacks[n]
             else:
-                before = self._store_whole(leaf, leaf.frames_first(obs[i]))
-            frames = leaf.frames_first(next_obs[i])
-            if frames.startswith(memoryview(before.frames)[leaf.frame_size :]):
-                after = _Stack(frames, [*before.ids[1:], self._store(frames[-leaf.frame_size :])])
+                before = self._store_whole(spec, spec.frames_first(obs[i]))
+            frames = spec.frames_first(next_obs[i])
+            if frames.startswith(memoryview(before.frames)[spec.frame_size :]):
+                after = _Stack(frames, [*before.ids[1:], self._store(frames[-spec.frame_size :])])
             else:
-                after = self._store_whole(leaf, frames)
+                after = self._store_whole(spec, frames)
             obs_ids += before.ids
             next_ids += after.ids
             stacks.append(after)
         newest = self.frames - 1
         return stacks, self._pack_distances(*[newest - frame for frame in obs_ids + next_ids])
 
-    def _store_whole(self, leaf: Leaf, frames: bytes) -> _Stack:
+    def _store_whole(self, spec: ArraySpec, frames: bytes) -> _Stack:
         ids: list[int] = []
         previous = None
-        for start in range(0, leaf.size, leaf.frame_size):
-            frame = frames[start : start + leaf.frame_size]
+        for start in range(0, spec.size, spec.frame_size):
+            frame = frames[start : start + spec.frame_size]
             # An episode's first stack is padded with repeats.
             ids.append(ids[-1] if frame == previous else self._store(frame))
             previous = frame

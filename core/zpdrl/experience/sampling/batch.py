@@ -9,8 +9,8 @@ import numpy as np
 from zpdrl.experience.encoding.codec import FrameDecompressor
 from zpdrl.experience.sampling.pool import Pool
 from zpdrl.experience.sampling.rows import RUN
+from zpdrl.experience.schema.array_spec import Array
 from zpdrl.experience.schema.layout import Layout, nest
-from zpdrl.experience.schema.leaf import Array
 from zpdrl.v1.experience_pb2 import Dictionary, PackedRows
 
 
@@ -36,7 +36,7 @@ class Batch:
 
 
 class Columns:
-    """Rows' fields, each copied out as one array. A leaf with frames has none."""
+    """Rows' fields, each copied out as one array. A field with frames has none."""
 
     def __init__(self, layout: Layout, rows: Array) -> None:
         self.obs = {i: rows[f"obs{i}"].copy() for i in layout.inline}
@@ -70,17 +70,17 @@ class Unpacker:
         return batch
 
     def without_frames(self, columns: Columns, span: slice) -> tuple[Batch, list[Array], list[Array]]:
-        """A batch, and its leaves of obs and of next_obs, of which those with frames are still to be filled."""
+        """A batch, and its fields of obs and of next_obs, of which those with frames are still to be filled."""
         layout, key = self._layout, columns.key[span]
         obs: list[Array] = []
         next_obs: list[Array] = []
-        for i, leaf in enumerate(layout.obs):
-            shape = (len(key), *leaf.shape)
-            obs.append(self._pools[i].empty(shape, leaf.dtype) if leaf.depth else columns.obs[i][span])
-            next_obs.append(self._pools[i].empty(shape, leaf.dtype) if leaf.depth else columns.next_obs[i][span])
+        for i, spec in enumerate(layout.obs):
+            shape = (len(key), *spec.shape)
+            obs.append(self._pools[i].empty(shape, spec.dtype) if spec.depth else columns.obs[i][span])
+            next_obs.append(self._pools[i].empty(shape, spec.dtype) if spec.depth else columns.next_obs[i][span])
         batch = Batch(
             obs=nest(layout.obs, obs),
-            action=nest(layout.action, [leaf[span] for leaf in columns.action]),
+            action=nest(layout.action, [spec[span] for spec in columns.action]),
             reward=columns.reward[span],
             next_obs=nest(layout.obs, next_obs),
             discount=columns.discount[span],
@@ -96,16 +96,16 @@ class Unpacker:
         data = memoryview(part.frames)
         read = column = 0
         for i in self._layout.framed:
-            leaf = self._layout.obs[i]
+            spec = self._layout.obs[i]
             own = [run for run in runs if run[0] == i]
-            frames = self.scratch(sum(run[2] for run in own), leaf.frame_size)
+            frames = self.scratch(sum(run[2] for run in own), spec.frame_size)
             filled = 0
             for _, key, count, size in own:
                 self.decompressors[key].fill(data[read : read + size], frames[filled : filled + count])
                 read, filled = read + size, filled + count
-            leaf.stack(frames, slots[:, 0, column : column + leaf.depth], obs[i])
-            leaf.stack(frames, slots[:, 1, column : column + leaf.depth], next_obs[i])
-            column += leaf.depth
+            spec.stack(frames, slots[:, 0, column : column + spec.depth], obs[i])
+            spec.stack(frames, slots[:, 1, column : column + spec.depth], next_obs[i])
+            column += spec.depth
 
     def scratch(self, count: int, frame_size: int) -> Array:
         # Reused, because fresh pages cost more than the decoding does.

@@ -7,8 +7,8 @@ import numpy as np
 
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
 from zpdrl.experience.sampling.rows import Source, n_step_rows, pack, rows_a_part
+from zpdrl.experience.schema.array_spec import Array
 from zpdrl.experience.schema.layout import Layout
-from zpdrl.experience.schema.leaf import Array
 from zpdrl.teaching.blend import teacher_rows
 from zpdrl.v1.experience_pb2 import Dictionary
 from zpdrl.v1.resources_pb2 import LessonSettings, Selection

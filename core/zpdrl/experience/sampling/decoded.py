@@ -6,12 +6,12 @@ from zpdrl.experience.sampling.batch import Batch, Columns, Unpacker
 from zpdrl.experience.sampling.blending import Draw, dictionaries
 from zpdrl.experience.sampling.rows import read_frames, run_starts
 from zpdrl.experience.sampling.table import Column
-from zpdrl.experience.schema.leaf import Array
+from zpdrl.experience.schema.array_spec import Array
 from zpdrl.v1.teaching_pb2 import Cursor, SampleBatchesResponse
 
 
 class DecodedFrames:
-    """Keeps each frame of a layout's one framed leaf from its first use until the replay forgets it."""
+    """Keeps each frame of a layout's one framed field from its first use until the replay forgets it."""
 
     def __init__(self, frame_size: int, room: int) -> None:
         self.room, self._frame_size = room, frame_size

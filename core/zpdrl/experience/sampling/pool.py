@@ -5,7 +5,7 @@ import weakref
 
 import numpy as np
 
-from zpdrl.experience.schema.leaf import Array
+from zpdrl.experience.schema.array_spec import Array
 
 # Below this, malloc keeps freed memory by itself.
 _SMALLEST_BYTES = 128 << 10

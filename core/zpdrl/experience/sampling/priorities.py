@@ -5,7 +5,7 @@ import numpy as np
 from zpdrl.errors import InvalidArgumentError
 from zpdrl.experience.sampling.blending import StudentRows, TeacherRows
 from zpdrl.experience.sampling.rows import Source
-from zpdrl.experience.schema.leaf import Array
+from zpdrl.experience.schema.array_spec import Array
 from zpdrl.v1.resources_pb2 import Selection
 
 # Wide, because each level costs several NumPy calls.

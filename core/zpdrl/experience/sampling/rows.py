@@ -10,13 +10,13 @@ import numpy as np
 from zpdrl.errors import DataLossError
 from zpdrl.experience.encoding.codec import checksums
 from zpdrl.experience.sampling.table import FRAME, StepTable
+from zpdrl.experience.schema.array_spec import Array
 from zpdrl.experience.schema.layout import TERMINATED, Layout
-from zpdrl.experience.schema.leaf import Array
 from zpdrl.v1.experience_pb2 import PackedRows
 
-RUN = np.dtype([("leaf", "<u2"), ("dictionary_key", "<u8"), ("frames", "<u4"), ("bytes", "<u4")])
-# A frame's sort key is, from its high bits down: part, leaf, whether it is the teacher's, frame number.
-_TEACHER_BIT, _LEAF_SHIFT, _PART_SHIFT = 40, 41, 47
+RUN = np.dtype([("field", "<u2"), ("dictionary_key", "<u8"), ("frames", "<u4"), ("bytes", "<u4")])
+# A frame's sort key is, from its high bits down: part, field, whether it is the teacher's, frame number.
+_TEACHER_BIT, _FIELD_SHIFT, _PART_SHIFT = 40, 41, 47
 _PART_BYTES = 3_000_000
 _MAX_PART_ROWS = 2047  # So that a part's frames can be numbered in 16 bits.
 
@@ -114,16 +114,16 @@ def pack(
     parts = np.repeat(np.arange(part_count), np.diff(borders))
     prefixes = parts << _PART_SHIFT | (rows["key"] < 0).astype(np.int64) << _TEACHER_BIT
     keys, slots = np.unique(
-        prefixes[:, None, None] | layout.frame_leaves << _LEAF_SHIFT | frame_ids, return_inverse=True
+        prefixes[:, None, None] | layout.frame_fields << _FIELD_SHIFT | frame_ids, return_inverse=True
     )
-    groups = keys >> _LEAF_SHIFT
+    groups = keys >> _FIELD_SHIFT
     slots = slots.reshape(frame_ids.shape)
     rows["frames"] = slots - np.searchsorted(groups, groups)[slots]
 
     pieces, dictionary_keys, sizes = read_frames(sources, keys >> _TEACHER_BIT & 1, keys & (1 << _TEACHER_BIT) - 1)
     starts = run_starts(groups, dictionary_keys)
     runs = np.empty(len(starts), RUN)
-    runs["leaf"] = groups[starts] & (1 << _PART_SHIFT - _LEAF_SHIFT) - 1
+    runs["field"] = groups[starts] & (1 << _PART_SHIFT - _FIELD_SHIFT) - 1
     runs["dictionary_key"] = dictionary_keys[starts]
     runs["frames"] = np.diff(starts, append=len(keys))
     runs["bytes"] = np.add.reduceat(sizes, starts)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from zpdrl.experience.encoding.checks import records_of
+from zpdrl.experience.schema.array_spec import Array
 from zpdrl.experience.schema.layout import Layout
-from zpdrl.experience.schema.leaf import Array
 from zpdrl.v1.experience_pb2 import Chunk
 
 FRAME = np.dtype([("chunk", "<u8"), ("begin", "<u4"), ("end", "<u4"), ("dictionary", "<u8"), ("checksum", "<u4")])
@@ -75,7 +75,7 @@ class StepTable:
         records = records_of(self.layout, chunk)
         start, stop = chunk.start, chunk.start + chunk.count
         self.stop = max(self.stop, stop)
-        # As plain bytes, because NumPy copies records field by field.
+        # As raw bytes, because NumPy copies records field by field.
         self.records.span(start, stop).view(np.uint8)[:] = records.view(np.uint8)
         self._loaded.span(start, stop)[:] = True
         self._forward.reserve(stop)

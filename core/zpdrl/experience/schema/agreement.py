@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from zpdrl.errors import FailedPreconditionError
+from zpdrl.experience.schema.array_spec import ArraySpec
 from zpdrl.experience.schema.layout import Layout
-from zpdrl.experience.schema.leaf import Leaf
 from zpdrl.v1.experience_pb2 import Environment
 
 
@@ -31,7 +31,7 @@ def space_differences(stored: Environment, given: Environment) -> list[Differenc
     return [
         Difference(role, _describe(left), _describe(right))
         for role, left, right in (("observations", ours.obs, theirs.obs), ("actions", ours.action, theirs.action))
-        if len(left) != len(right) or not all(map(Leaf.agrees_with, left, right))
+        if len(left) != len(right) or not all(map(ArraySpec.agrees_with, left, right))
     ]
 
 
@@ -69,5 +69,5 @@ def _unequal(stored: Mapping[str, str], given: Mapping[str, str]) -> list[Differ
     return [Difference(key, stored[key], given[key]) for key in shared if stored[key] != given[key]]
 
 
-def _describe(leaves: Sequence[Leaf]) -> str:
-    return "; ".join(f"{'.'.join(leaf.path)} {leaf.describe()}".strip() for leaf in leaves)
+def _describe(specs: Sequence[ArraySpec]) -> str:
+    return "; ".join(f"{'.'.join(spec.path)} {spec.describe()}".strip() for spec in specs)

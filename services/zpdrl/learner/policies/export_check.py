@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from zpdrl.client.environments.spaces import parts_of
 from zpdrl.errors import FailedPreconditionError
-from zpdrl.experience.schema.leaf import as_array
+from zpdrl.experience.schema.array_spec import as_array
 from zpdrl.learner.environments.observations import ARRAY_SPACES
 from zpdrl.learner.policies.policy import Policy
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from zpdrl.errors import InvalidArgumentError
-from zpdrl.experience.schema.leaf import as_array
+from zpdrl.experience.schema.array_spec import as_array
 from zpdrl.learner.acceleration.machine import seeded
 from zpdrl.learner.environments.observations import NetworkView
 from zpdrl.learner.networks.tensors import as_tensors, load_into

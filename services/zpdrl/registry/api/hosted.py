@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from zpdrl.errors import DataLossError, FailedPreconditionError, InvalidArgumentError
-from zpdrl.experience.encoding.plain import rows_from
+from zpdrl.experience.encoding.plain_tensors import rows_from
 from zpdrl.experience.sampling.batch import Unpacker
 from zpdrl.experience.sampling.blending import Blender, StudentRows, TeacherRows, batches_a_block, check_batch_size
 from zpdrl.experience.sampling.rows import Source
 from zpdrl.experience.sampling.table import StepTable
 from zpdrl.experience.schema.layout import Layout
-from zpdrl.registry.api.recent import Recent
+from zpdrl.registry.api.idle_cache import IdleCache
 from zpdrl.registry.storage import catalogue, chunks, writers
 from zpdrl.registry.storage.catalogue import label
 from zpdrl.registry.storage.store import Store, Table, Transaction
@@ -33,8 +33,8 @@ class _Student:
 class HostedSampler:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._students: Recent[str, _Student] = Recent()
-        self._teachers: Recent[tuple[str, float], StepTable] = Recent()
+        self._students: IdleCache[str, _Student] = IdleCache()
+        self._teachers: IdleCache[tuple[str, float], StepTable] = IdleCache()
         # One draw at a time. More would only contend for the interpreter, and starve the short calls.
         self._turn = threading.Lock()
 
@@ -66,7 +66,7 @@ class HostedSampler:
                 cursor = student.cursor = Cursor.FromString(drawn[-1].parts[-1].end.SerializeToString())
             for reply in drawn:
                 known.update(dictionary.key for dictionary in reply.dictionaries)
-                yield from [reply] if request.packed else self._as_plain(reply, student.layout, unpacker)
+                yield from [reply] if request.packed else self._as_plain_tensors(reply, student.layout, unpacker)
 
     def _teacher_table(self, txn: Transaction, lesson: Lesson) -> StepTable:
         teacher = catalogue.teacher_of(txn, lesson)
@@ -83,7 +83,7 @@ class HostedSampler:
                 raise DataLossError(f"{label(teacher)} has lost steps. Restore a backup.")
         return table
 
-    def _as_plain(
+    def _as_plain_tensors(
         self, drawn: SampleBatchesResponse, layout: Layout, unpacker: Unpacker
     ) -> Iterator[SampleBatchesResponse]:
         unpacker.learn(drawn.dictionaries)

@@ -7,13 +7,13 @@ from itertools import chain, islice
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
 from zpdrl.experience.encoding.checks import check_episodes
 from zpdrl.experience.encoding.packer import Packer
-from zpdrl.experience.encoding.plain import steps_from
+from zpdrl.experience.encoding.plain_tensors import steps_from
 from zpdrl.experience.schema.agreement import require_same
 from zpdrl.experience.schema.layout import Layout
 from zpdrl.monitoring.logs import log
+from zpdrl.registry.api.idle_cache import IdleCache
 from zpdrl.registry.api.presence import Presence
 from zpdrl.registry.api.progress import as_selection
-from zpdrl.registry.api.recent import Recent
 from zpdrl.registry.storage import catalogue, chunks, snapshots, writers
 from zpdrl.registry.storage.catalogue import label
 from zpdrl.registry.storage.store import MAX_VALUE_BYTES, Store, Table, Transaction
@@ -44,7 +44,7 @@ class Recordings:
     def __init__(self, store: Store, presence: Presence) -> None:
         self._store, self._presence = store, presence
         # For writers that send plain tensors, by recording and epoch.
-        self._packers: Recent[tuple[str, int], Packer] = Recent()
+        self._packers: IdleCache[tuple[str, int], Packer] = IdleCache()
 
     def create_recording(self, request: pb.CreateRecordingRequest) -> pb.CreateRecordingResponse:
         writers.check_name(request.name)

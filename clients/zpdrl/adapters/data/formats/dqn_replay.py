@@ -24,7 +24,7 @@ from zpdrl.adapters.data.refusals import reading
 from zpdrl.adapters.data.source import Contents, Origin
 from zpdrl.adapters.data.values import Converter, as_flags, as_rewards, naming_the_row
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
-from zpdrl.experience.schema.leaf import Array
+from zpdrl.experience.schema.array_spec import Array
 from zpdrl.v1.experience_pb2 import Environment, Field
 
 _DEPTH = 4

@@ -16,7 +16,7 @@ from zpdrl.adapters.data.source import Source
 from zpdrl.adapters.data.table import Column, Sliced, Table, TableSource, require_alike
 from zpdrl.adapters.data.values import Converter, Keys
 from zpdrl.errors import InvalidArgumentError
-from zpdrl.experience.schema.leaf import Array
+from zpdrl.experience.schema.array_spec import Array
 
 
 def open_file(path: Path, mode: str, **options: Any) -> Any:

@@ -15,7 +15,7 @@ from zpdrl.adapters.data.spool import Spool, open_spool
 from zpdrl.adapters.data.table import NAMES, Column, Sliced, Table, TableSource, require_alike
 from zpdrl.adapters.data.values import Converter, Keys
 from zpdrl.errors import InvalidArgumentError
-from zpdrl.experience.schema.leaf import Array, as_array
+from zpdrl.experience.schema.array_spec import Array, as_array
 
 _ROLES = {name: role for role, names in NAMES.items() for name in names}
 

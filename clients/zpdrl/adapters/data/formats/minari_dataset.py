@@ -28,7 +28,7 @@ from zpdrl.adapters.data.table import Column, Sliced, Table
 from zpdrl.adapters.data.values import Converter, Keys
 from zpdrl.client.environments.spaces import parts_of
 from zpdrl.errors import InvalidArgumentError
-from zpdrl.experience.schema.leaf import Array
+from zpdrl.experience.schema.array_spec import Array
 
 _HDF5_FILE = "main_data.hdf5"
 _FLAGS = {"terminated": "terminations", "truncated": "truncations"}

@@ -14,8 +14,8 @@ from zpdrl.adapters.data.source import Origin
 from zpdrl.client.environments.arguments import FRAME_LIMIT, TIME_LIMIT, Task, task_arguments
 from zpdrl.client.environments.description import Findings, note, survey
 from zpdrl.client.environments.spaces import stored_form
+from zpdrl.experience.schema.array_spec import ArraySpec
 from zpdrl.experience.schema.layout import nest
-from zpdrl.experience.schema.leaf import Leaf
 from zpdrl.v1.experience_pb2 import Environment
 
 
@@ -76,7 +76,7 @@ def _note_wrapper(name: str, given: Mapping[str, Any], found: Findings) -> bool:
     return name in wrappers.__all__ or name == "DataCollector"
 
 
-def _leaf_space(leaf: Leaf) -> Any:
+def _leaf_space(leaf: ArraySpec) -> Any:
     """A recording keeps a space's dtype, shape and bounds, but not its class, so this takes the usual one."""
     low, high = np.broadcast_to(leaf.low, leaf.shape), np.broadcast_to(leaf.high, leaf.shape)
     if leaf.dtype.kind == "f":
@@ -95,7 +95,7 @@ def _leaf_space(leaf: Leaf) -> Any:
     return spaces.Box(low, high, leaf.shape, leaf.dtype.type)
 
 
-def space_of(leaves: Sequence[Leaf]) -> Any:
+def space_of(leaves: Sequence[ArraySpec]) -> Any:
     def as_space(tree: Any) -> Any:
         return spaces.Dict({key: as_space(tree[key]) for key in tree}) if isinstance(tree, dict) else tree
 

@@ -21,8 +21,8 @@ from zpdrl.adapters.data.rows import HEAD, Progress, counted
 from zpdrl.adapters.data.spool import Spool
 from zpdrl.client import Recording
 from zpdrl.errors import InvalidArgumentError
+from zpdrl.experience.schema.array_spec import Array
 from zpdrl.experience.schema.layout import Layout
-from zpdrl.experience.schema.leaf import Array
 from zpdrl.v1.experience_pb2 import Environment
 
 NOTES_FILE = "zpdrl.npz"

@@ -16,7 +16,7 @@ from numpy.lib import format as npy_format
 from zpdrl.adapters.data.refusals import reading
 from zpdrl.adapters.data.table import Take
 from zpdrl.errors import InvalidArgumentError
-from zpdrl.experience.schema.leaf import Array
+from zpdrl.experience.schema.array_spec import Array
 
 _PICKLE_START = b"\x80"
 PICKLED = (

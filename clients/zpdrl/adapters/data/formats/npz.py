@@ -13,7 +13,7 @@ from zpdrl.adapters.data.formats.npy import PICKLED, member, new_archive, write_
 from zpdrl.adapters.data.table import NAMES, Column, Table, TableSource
 from zpdrl.adapters.data.values import Keys
 from zpdrl.errors import InvalidArgumentError
-from zpdrl.experience.schema.leaf import Array, Leaf
+from zpdrl.experience.schema.array_spec import Array, ArraySpec
 
 _RECORD = "zpdrl teachers record ENV --policy FILE:FUNCTION --episodes N --name NAME"
 
@@ -41,7 +41,7 @@ def write_npz(path: Path, export: Export) -> None:
     count = export.teacher.steps
     with new_archive(path) as archive:
 
-        def write(role: str, column: str, leaf: Leaf | None = None) -> None:
+        def write(role: str, column: str, leaf: ArraySpec | None = None) -> None:
             name = "/".join((NAMES[role][0], *(leaf.path if leaf else ())))
             parts = (rows[column] for rows in export.pieces(name))
             write_member(archive, name, export.spool.dtype[column], count, parts)

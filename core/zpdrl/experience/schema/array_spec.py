@@ -15,7 +15,7 @@ DTYPES = (
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
     *("float16", "float32", "float64"),
 )
-MAX_LEAF_BYTES = 4 << 20
+MAX_ARRAY_BYTES = 4 << 20
 # These three are part of the storage format, because the split into frames follows from them.
 _INLINE_BYTES = 256
 _MIN_STACKED_FRAME_BYTES = 1024
@@ -33,7 +33,7 @@ def as_array(value: Any) -> Array:
     return np.asarray(value)
 
 
-class Leaf:
+class ArraySpec:
     def __init__(self, role: str, field: Field) -> None:
         if len(field.path) > 16 or any(len(key) > 256 for key in field.path):
             raise InvalidArgumentError(f"An {role} field is nested over 16 deep, or has a key of over 256 characters.")
@@ -45,7 +45,7 @@ class Leaf:
         self.dtype = np.dtype(field.dtype)
         count = math.prod(self.shape[:17])
         self.size = count * self.dtype.itemsize
-        if len(self.shape) > 16 or not 0 < self.size <= MAX_LEAF_BYTES:
+        if len(self.shape) > 16 or not 0 < self.size <= MAX_ARRAY_BYTES:
             raise InvalidArgumentError(
                 f"{self.label} has shape {self.shape[:17]}. It must hold 1 byte to 4 MiB, in at most 16 dimensions."
             )
@@ -80,7 +80,7 @@ class Leaf:
         return value
 
     def coerce(self, value: Any, lanes: tuple[int, ...] = ()) -> Array:
-        """This leaf of a value, or of one value per lane, in its own dtype."""
+        """This field of a value, or of one value per lane, in its own dtype."""
         try:
             array: Array = self.of(value)
             if type(array) is not np.ndarray:
@@ -150,7 +150,7 @@ class Leaf:
     def _group_bytes(self) -> int:
         return self.shape[-1] // self.depth * self.dtype.itemsize
 
-    def agrees_with(self, other: "Leaf") -> bool:
+    def agrees_with(self, other: "ArraySpec") -> bool:
         if (self.path, self.dtype, self.shape) != (other.path, other.dtype, other.shape):
             return False
         if not (self._has_bounds and other._has_bounds):

@@ -1,7 +1,6 @@
-"""What a lesson needs of the place that keeps its steps and blends its batches, and the registry as that place."""
+"""Keeps a student's steps in the registry, which blends its batches."""
 
 from collections.abc import Mapping
-from typing import Protocol
 
 from zpdrl.client.lesson.prefetch import Replies
 from zpdrl.client.recording.writer import Writer
@@ -9,30 +8,14 @@ from zpdrl.client.transport.rpc import Rpc
 from zpdrl.errors import FailedPreconditionError
 from zpdrl.experience.encoding.packer import Step
 from zpdrl.experience.sampling.batch import Batch, Unpacker
+from zpdrl.experience.schema.array_spec import Array
 from zpdrl.experience.schema.layout import Layout
-from zpdrl.experience.schema.leaf import Array
 from zpdrl.v1.registry_pb2 import GetRecordingRequest, GetRecordingResponse
 from zpdrl.v1.resources_pb2 import Lesson
 from zpdrl.v1.teaching_pb2 import Cursor, SampleBatchesRequest, SampleBatchesResponse
 
 
-class Feed(Protocol):
-    @property
-    def hosted_steps(self) -> int: ...
-    @property
-    def backlog(self) -> int: ...
-    @property
-    def prioritized(self) -> bool: ...
-    def add(self, step: Step) -> None: ...
-    def draw(self, teacher_only: bool, batch_size: int, count: int, cursor: Cursor, unpacker: Unpacker) -> Replies: ...
-    def weigh(self, batch: Batch, beta: float) -> None: ...
-    def update_priorities(self, keys: Array, values: Array) -> bool: ...
-    def settle(self) -> None: ...
-    def flush(self) -> None: ...
-    def save(self) -> dict[str, bytes]: ...
-
-
-class HostedFeed:
+class HostedReplay:
     prioritized = False
 
     def __init__(self, rpc: Rpc, lesson: Lesson, layout: Layout, saved: Mapping[str, bytes]) -> None:

@@ -8,7 +8,7 @@ import safetensors.numpy
 
 from zpdrl.client.lesson.prefetch import Replies
 from zpdrl.client.lesson.reporter import Reporter
-from zpdrl.client.replay.memory import LocalReplay, TeacherCache
+from zpdrl.client.replay.memory import ReplayBuffer, TeacherCache
 from zpdrl.errors import FailedPreconditionError
 from zpdrl.experience.encoding.packer import Step
 from zpdrl.experience.sampling.batch import Batch, Unpacker
@@ -20,15 +20,15 @@ from zpdrl.experience.sampling.priorities import (
     PrioritizedTeacherRows,
     importance_weights,
 )
+from zpdrl.experience.schema.array_spec import Array
 from zpdrl.experience.schema.layout import Layout
-from zpdrl.experience.schema.leaf import Array
 from zpdrl.v1.resources_pb2 import Lesson, Progress
 from zpdrl.v1.teaching_pb2 import Cursor
 
 _MOST_DECODED_FRAMES = 2**31 - 2  # Their places are 32-bit numbers.
 
 
-class LocalFeed:
+class LocalReplay:
     hosted_steps = backlog = 0
 
     def __init__(
@@ -42,7 +42,7 @@ class LocalFeed:
         saved: Mapping[str, bytes],
     ) -> None:
         self._settings, self._layout, self._reporter, self._cache = lesson.settings, layout, reporter, cache
-        self._replay = LocalReplay(layout, lesson.settings.capacity, saved)
+        self._buffer = ReplayBuffer(layout, lesson.settings.capacity, saved)
         self._decoded_limit = decoded_limit
         self._decoded: DecodedFrames | None = None
         teacher_steps = cache.held.table.stop if cache else 0
@@ -60,9 +60,9 @@ class LocalFeed:
         return self._priorities is not None
 
     def add(self, step: Step) -> None:
-        self._replay.packer.add(step)
-        if self._replay.packer.full:
-            self._replay.seal()
+        self._buffer.packer.add(step)
+        if self._buffer.packer.full:
+            self._buffer.seal()
 
     def draw(self, teacher_only: bool, batch_size: int, count: int, cursor: Cursor, unpacker: Unpacker) -> Replies:
         layout, student = self._layout, None if teacher_only else self._student_rows()
@@ -84,15 +84,15 @@ class LocalFeed:
             return None
         frame_size = self._layout.obs[self._layout.framed[0]].frame_size
         room = min(self._decoded_limit // frame_size, _MOST_DECODED_FRAMES)
-        needed = self._replay.frames_when_full + (self._cache.selected_frames if self._cache else 0)
+        needed = self._buffer.frames_when_full + (self._cache.selected_frames if self._cache else 0)
         if max(needed, draw.frame_ids.size) > room:
             return None
         return self._decoded or DecodedFrames(frame_size, room)
 
     def _student_rows(self) -> StudentRows:
-        self._replay.seal()
-        self._replay.forget()
-        replay = (self._replay.held.source, self._replay.first, self._settings.n_step)
+        self._buffer.seal()
+        self._buffer.forget()
+        replay = (self._buffer.held.source, self._buffer.first, self._settings.n_step)
         return PrioritizedStudentRows(*replay, self._priorities) if self._priorities else StudentRows(*replay)
 
     def _teacher_rows(self) -> TeacherRows | None:
@@ -133,7 +133,7 @@ class LocalFeed:
 
     def settle(self) -> None:
         """Does what had to wait while batches that were drawn ahead depended on the replay and its priorities."""
-        self._replay.forget()
+        self._buffer.forget()
         if self._priorities:
             self._priorities.settle()
             self._teacher = None
@@ -142,7 +142,7 @@ class LocalFeed:
         """Nothing is waiting to be sent."""
 
     def save(self) -> dict[str, bytes]:
-        saved = self._replay.save()
+        saved = self._buffer.save()
         if self._priorities:
             saved["priorities"] = safetensors.numpy.save(self._priorities.arrays())
         return saved

@@ -9,8 +9,8 @@ from zpdrl.errors import InvalidArgumentError
 from zpdrl.experience.encoding.checks import check_lanes, check_rewards, check_step_count
 from zpdrl.experience.encoding.packer import Step
 from zpdrl.experience.sampling.batch import Batch
+from zpdrl.experience.schema.array_spec import ArraySpec
 from zpdrl.experience.schema.layout import Layout
-from zpdrl.experience.schema.leaf import Leaf
 from zpdrl.v1.experience_pb2 import Rows, Steps, Tensor
 
 
@@ -27,28 +27,28 @@ def steps_from(layout: Layout, steps: Steps) -> Iterator[Step]:
     obs = _split("obs", layout.obs, steps.obs, count)
     next_obs = _split("next_obs", layout.obs, steps.next_obs, count)
     actions = _split("action", layout.action, steps.action, count)
-    for leaf, tensor in zip(layout.action, steps.action, strict=True):
-        leaf.check_action(np.frombuffer(tensor.data, leaf.dtype).reshape(count, *leaf.shape))
+    for spec, tensor in zip(layout.action, steps.action, strict=True):
+        spec.check_action(np.frombuffer(tensor.data, spec.dtype).reshape(count, *spec.shape))
     return map(Step, lanes, obs, map(b"".join, actions), steps.reward, next_obs, steps.terminated, steps.truncated)
 
 
-def _split(name: str, leaves: Sequence[Leaf], tensors: Sequence[Tensor], count: int) -> Iterator[list[bytes]]:
-    if len(tensors) != len(leaves):
-        raise InvalidArgumentError(f"{name} has {len(tensors)} tensors. Send {len(leaves)}, one per field.")
-    columns = [(leaf, tensor.data) for leaf, tensor in zip(leaves, tensors, strict=True)]
-    for leaf, data in columns:
-        if len(data) != count * leaf.size:
+def _split(name: str, specs: Sequence[ArraySpec], tensors: Sequence[Tensor], count: int) -> Iterator[list[bytes]]:
+    if len(tensors) != len(specs):
+        raise InvalidArgumentError(f"{name} has {len(tensors)} tensors. Send {len(specs)}, one per field.")
+    columns = [(spec, tensor.data) for spec, tensor in zip(specs, tensors, strict=True)]
+    for spec, data in columns:
+        if len(data) != count * spec.size:
             raise InvalidArgumentError(
                 f"A tensor of {name} has the wrong shape or dtype: it has {len(data)} bytes, but {count} values of "
-                f"{leaf.dtype} {leaf.shape} have {count * leaf.size}."
+                f"{spec.dtype} {spec.shape} have {count * spec.size}."
             )
-        leaf.check_not_nan(data)
-    return ([data[i * leaf.size : (i + 1) * leaf.size] for leaf, data in columns] for i in range(count))
+        spec.check_not_nan(data)
+    return ([data[i * spec.size : (i + 1) * spec.size] for spec, data in columns] for i in range(count))
 
 
 def rows_from(layout: Layout, batch: Batch) -> Rows:
-    def tensors(leaves: Sequence[Leaf], value: Any) -> list[Tensor]:
-        return [Tensor(data=leaf.coerce(value, (len(batch),)).tobytes()) for leaf in leaves]
+    def tensors(specs: Sequence[ArraySpec], value: Any) -> list[Tensor]:
+        return [Tensor(data=spec.coerce(value, (len(batch),)).tobytes()) for spec in specs]
 
     return Rows(
         obs=tensors(layout.obs, batch.obs),

@@ -11,7 +11,7 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 
-class Recent(Generic[K, V]):
+class IdleCache(Generic[K, V]):
     def __init__(self) -> None:
         self._entries: OrderedDict[K, tuple[float, V]] = OrderedDict()
         self._lock = threading.RLock()
