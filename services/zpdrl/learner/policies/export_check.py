@@ -43,7 +43,8 @@ class GraphInputs:
         if not self.is_nested:
             return parts, parts[0]
         seen = [self._observation(values) for values in zip(*parts, strict=True)]
-        return parts, concatenate(self._view.space, seen, create_empty_array(self._view.space, rows))
+        batch: Any = create_empty_array(self._view.space, rows)
+        return parts, concatenate(self._view.space, seen, batch)
 
     def _observation(self, values: Sequence[Any]) -> Any:
         tree: dict[Any, Any] = {}
@@ -108,7 +109,7 @@ def _agree(expected: Any, ours: list[Any], actions: Any, theirs: list[Any]) -> b
 
 def _close(ours: NDArray[Any], theirs: NDArray[Any]) -> NDArray[np.bool_]:
     largest = np.abs(ours[np.isfinite(ours)]).max(initial=0)  # A masked action's value is -inf.
-    return np.isclose(ours, theirs, rtol=0, atol=_ROUNDING * largest)
+    return np.asarray(np.isclose(ours, theirs, rtol=0, atol=_ROUNDING * largest))
 
 
 class _ArgmaxInputs(TorchFunctionMode):

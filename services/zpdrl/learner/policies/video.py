@@ -11,7 +11,7 @@ from typing import Any
 import av
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import VectorWrapper
+from gymnasium.vector import AutoresetMode, VectorWrapper
 from numpy.typing import NDArray
 
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
@@ -135,7 +135,7 @@ class _AtariCamera(VectorWrapper):
 
     def __init__(self, env: Lanes, film: _Film) -> None:
         super().__init__(env)
-        self.autoreset_mode, self._film = env.autoreset_mode, film
+        self.autoreset_mode, self._film = AutoresetMode.SAME_STEP, film
         spec = env.unwrapped.spec
         assert spec
         self._twin = gym.make_vec(replace(spec, kwargs=spec.kwargs | _TWIN))
