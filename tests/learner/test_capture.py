@@ -1,5 +1,6 @@
 """The captured update equals the plain one. The CUDA cases run wherever there is a GPU."""
 
+import importlib
 import itertools
 import random
 from types import SimpleNamespace
@@ -208,6 +209,19 @@ def test_a_variable_that_a_function_closes_over_is_watched():
     call = captured(lambda inputs: inputs[0] * rate)
     assert [call() for _ in range(5)] == [1] * 5
     rate = 0.5
+    with pytest.raises(StaleCaptureError, match="rate was"):
+        call()
+
+
+def test_what_a_first_call_imports_is_not_watched_and_what_it_reads_afterwards_is(tmp_path, monkeypatch):
+    (tmp_path / "imported_late.py").write_text("count = 0\ndef read(): return count\nread()")
+    monkeypatch.syspath_prepend(tmp_path)
+    learner = Learner()
+    call = captured(lambda inputs: importlib.import_module("imported_late") and learner.reads_an_attribute(inputs))
+    call()
+    importlib.import_module("imported_late").count = 1
+    assert call() == 2
+    learner.rate = 0.5
     with pytest.raises(StaleCaptureError, match="rate was"):
         call()
 

@@ -32,9 +32,16 @@ class Guards:
     def learning(self, function: Callable[..., object]) -> Iterator[None]:
         """The block calls `function` once. What outlives that call is watched from its end on."""
         calls: list[tuple[CodeType, dict[str, Any], list[weakref.ref[Any]]]] = []
+        # What a first call imports is no part of it, and would add thousands of values to every check.
+        importing: FrameType | None = None
 
         def note(frame: FrameType, event: str, _: object) -> None:
-            if event == "call":
+            nonlocal importing
+            if importing:
+                importing = None if event == "return" and frame is importing else importing
+            elif event == "call" and frame.f_code.co_filename.startswith("<frozen importlib"):
+                importing = frame
+            elif event == "call":
                 calls.append((frame.f_code, frame.f_globals, [*_weak_references(frame)]))
 
         usual = sys.getprofile()
