@@ -1,6 +1,6 @@
 """What each kernel trick gives alone, in a `zpdrl train` run of the task and precision that it is for.
 
-    python benchmarks/kernels.py ["Pong bf16" "Pong fp32" MinAtar CartPole "CartPole Rainbow"]
+    python benchmarks/kernels.py ["Pong bf16" "Pong fp32" MinAtar CartPole "Pong Rainbow"]
 
 Each contender is a process with one trick replaced by its plain form, and they train in turns. A gain is the speed
 with every trick over the speed without that one: the geometric mean of the rounds, with its 95% interval. The control
@@ -22,31 +22,13 @@ from measuring import ask, in_turns, process, row, scratch, serving, spread, tab
 from torch.nn import functional
 from training import RUN, TASKS, contend
 
-from zpdrl.learner.acceleration import machine, tape
+from zpdrl.learner.acceleration import tape
 from zpdrl.learner.algorithms.optimizer import Optimizer
 from zpdrl.learner.networks import encoders, layers
 from zpdrl.learner.networks.encoders import Picture
 from zpdrl.study.report.statistics import mean_interval
 
-_picture_input, _tape_exit = Picture.input, tape.Tape.__exit__
-
-
-def scaled_pixels(self, x, dtype):
-    return _picture_input(self, x, dtype).mul_(self.scale)
-
-
-def unscaled_filters(self, depth):
-    return self.layers[depth].weight
-
-
-def unviewed_bools(self, x):
-    return x.permute(self.order).reshape(-1, *self.shape)
-
-
-def features_channels_first(self, x):
-    for depth, layer in enumerate(self.layers):
-        x = encoders.convolve(x, self._filters(depth), layer.bias, layer.stride[0], layer.padding[0]).relu_()
-    return x.flatten(1)
+_tape_exit = tape.Tape.__exit__
 
 
 def noisy_matrix(self, x):
@@ -76,14 +58,7 @@ def stock_adam(self, gradients):
 # For each trick, the attributes that its plain form replaces.
 PLAIN = {
     "control": [],
-    "transpose by channel shuffle": [
-        (encoders, "channels_last", lambda x: x.contiguous(memory_format=torch.channels_last))
-    ],
-    "folded strided convolutions": [(encoders, "convolve", functional.conv2d)],
-    "scaled filters": [(Picture, "input", scaled_pixels), (Picture, "_filters", unscaled_filters)],
-    "features in memory order": [(Picture, "forward", features_channels_first)],
     "small grid as one product": [(encoders, "SmallGrid", Picture)],
-    "bools as bytes": [(Picture, "_channels_first", unviewed_bools)],
     "large layer as a convolution": [(layers, "linear", functional.linear)],
     "noise without a matrix": [(layers.NoisyLinear, "forward", noisy_matrix)],
     "direct bindings": [
@@ -92,17 +67,15 @@ PLAIN = {
     ],
     "constant kernels dropped": [(tape.Tape, "__exit__", keeping_every_call)],
     "flat optimizer": [(Optimizer, "step", stock_adam)],
-    "freed memory kept": [(machine, "keep_freed_memory", lambda *_, **__: None)],
 }
-_PIXELS = ["transpose by channel shuffle", "folded strided convolutions", "scaled filters", "features in memory order"]
 _SMALL = ["direct bindings", "constant kernels dropped", "flat optimizer"]
 # Each run's settings, which are otherwise the defaults, and the tricks that are for it.
 RUNS = {
-    "Pong bf16": ({"env": TASKS["Pong"], "precision": "bf16"}, [*_PIXELS, "flat optimizer", "freed memory kept"]),
-    "Pong fp32": ({"env": TASKS["Pong"], "precision": "fp32"}, [*_PIXELS, "large layer as a convolution"]),
-    "MinAtar": ({"env": TASKS["MinAtar"]}, ["small grid as one product", "bools as bytes", *_SMALL]),
+    "Pong bf16": ({"env": TASKS["Pong"], "precision": "bf16"}, ["flat optimizer"]),
+    "Pong fp32": ({"env": TASKS["Pong"], "precision": "fp32"}, ["large layer as a convolution"]),
+    "MinAtar": ({"env": TASKS["MinAtar"]}, ["small grid as one product", *_SMALL]),
     "CartPole": ({"env": TASKS["CartPole"]}, _SMALL),
-    "CartPole Rainbow": ({"env": TASKS["CartPole"], "agent": "rainbow"}, ["noise without a matrix"]),
+    "Pong Rainbow": ({"env": TASKS["Pong"], "agent": "rainbow"}, ["noise without a matrix"]),
 }
 
 

@@ -15,6 +15,7 @@ from torch import nn
 from zpdrl.learner.acceleration.machine import tuned_for
 from zpdrl.learner.environments.lanes import make_lane
 from zpdrl.learner.settings import Settings
+from zpdrl.monitoring.allocator import keep_freed_memory
 from zpdrl.teaching.sync import SyncRule
 
 
@@ -81,5 +82,6 @@ def train(settings: Settings, vector: str, on_step: Callable[[int], None]) -> No
         device=settings.device,
         seed=0,
     )
-    with tuned_for(settings):  # zpdrl's threads and its settings for malloc and denormal numbers
+    keep_freed_memory(256 << 20, largest_buffer=32 << 20)  # Its updates take new memory, and a captured one does not.
+    with tuned_for(settings):  # zpdrl's threads and its setting for denormal numbers
         model.learn(10**9, lambda *_: on_step(model.num_timesteps) or True)

@@ -6,7 +6,7 @@ import torch
 from gymnasium import spaces
 from torch.nn import functional
 
-from zpdrl.learner.networks.encoders import Picture, SmallGrid, convolve, encoder_for
+from zpdrl.learner.networks.encoders import Picture, SmallGrid, encoder_for
 from zpdrl.learner.networks.layers import linear
 
 
@@ -24,19 +24,6 @@ def assert_same_values_and_gradients(fast, plain, *shapes):
 @pytest.mark.parametrize("rows", [1, 32])
 def test_a_large_linear_layer(rows):
     assert_same_values_and_gradients(linear, functional.linear, (rows, 3136), (512, 3136), (512,))
-
-
-@pytest.mark.parametrize(
-    ("width", "kernel", "stride", "padding"), [(84, 8, 4, 0), (20, 4, 2, 0), (21, 4, 2, 0), (84, 8, 4, 2)]
-)
-def test_a_strided_convolution(width, kernel, stride, padding):
-    assert_same_values_and_gradients(
-        lambda *tensors: convolve(*tensors, stride, padding),
-        lambda *tensors: functional.conv2d(*tensors, stride, padding),
-        (2, 4, 30, width),
-        (8, 4, kernel, kernel),
-        (8,),
-    )
 
 
 @pytest.mark.parametrize("padded", [False, True])

@@ -7,7 +7,7 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
 from zpdrl.learner.algorithms.q_learning import QLearning
-from zpdrl.learner.networks.encoders import OneHot, Picture, channels_last
+from zpdrl.learner.networks.encoders import OneHot, Picture
 from zpdrl.learner.networks.layers import NoisyLinear
 from zpdrl.learner.settings import QLearningSettings, resolve
 
@@ -91,24 +91,18 @@ def test_dueling_heads_add_centred_advantages_to_the_value():
     assert agent.network([torch.zeros(1, 2)]).tolist() == [[9, 11]]
 
 
-def test_a_noisy_layer_equals_its_noisy_matrix_and_is_plain_in_evaluation():
-    layer, x = NoisyLinear(4, 2, torch.Generator().manual_seed(1)), torch.rand(3, 4)
-    normal = torch.randn(6, generator=torch.Generator().manual_seed(1))
-    inputs, outputs = (normal.sign() * normal.abs().sqrt()).split([4, 2])
-    weight, bias = layer.weight + 0.25 * outputs.outer(inputs), layer.bias + 0.25 * outputs
+@pytest.mark.parametrize("size", [4, 1024])
+def test_a_noisy_layer_equals_its_noisy_matrix_and_has_no_noise_in_evaluation(size):
+    layer, x = NoisyLinear(size, size + 1, torch.Generator().manual_seed(1)), torch.rand(3, size)
+    normal, sigma = torch.randn(2 * size + 1, generator=torch.Generator().manual_seed(1)), 0.5 / size**0.5
+    inputs, outputs = (normal.sign() * normal.abs().sqrt()).split([size, size + 1])
+    weight, bias = layer.weight + sigma * outputs.outer(inputs), layer.bias + sigma * outputs
     torch.testing.assert_close(layer(x), x @ weight.T + bias)
     torch.testing.assert_close(layer.eval()(x), x @ layer.weight.T + layer.bias)
 
 
 def test_one_hot_gives_each_variable_its_own_columns():
     assert OneHot([2, 3], [0, -1]).input(torch.tensor([[1, -1]]), torch.float32).tolist() == [[0, 1, 1, 0, 0]]
-
-
-@pytest.mark.parametrize("rows", [1, 3])
-def test_the_fast_transpose_keeps_every_pixel(rows):
-    x = torch.randint(256, (rows, 4, 5, 7), dtype=torch.uint8)
-    assert channels_last(x).equal(x)
-    assert channels_last(x).is_contiguous(memory_format=torch.channels_last)
 
 
 @pytest.mark.parametrize(

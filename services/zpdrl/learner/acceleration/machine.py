@@ -8,7 +8,6 @@ import torch
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
 from zpdrl.learner.acceleration.cores import threads_for
 from zpdrl.learner.settings import Settings
-from zpdrl.monitoring.allocator import keep_freed_memory
 
 _LARGEST_CAPTURED_BATCH = 256
 
@@ -46,7 +45,6 @@ def captures(settings: Settings, device: torch.device) -> bool:
 @contextmanager
 def tuned_for(settings: Settings) -> Iterator[None]:
     """Sets up the process for many small updates, and seeds PyTorch. The caller's own random numbers go on after."""
-    keep_freed_memory(256 << 20, largest_buffer=32 << 20)
     device, threads = device_for(settings), torch.get_num_threads()
     torch.set_num_threads(threads_for(settings))
     torch.set_flush_denormal(True)  # the moments of dead units decay into denormal numbers, which are slow

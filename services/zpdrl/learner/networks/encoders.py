@@ -1,11 +1,10 @@
 """From one part of an observation, as the environment gives it, to a row of features.
 
-An encoder's `input` does the work that needs no weights, and its `forward` the rest. An export takes the plain form
-of each step, since the faster ones suit only PyTorch's kernels.
+An encoder's `input` does the work that needs no weights, and its `forward` the rest.
 """
 
 import math
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -28,30 +27,6 @@ _SMALL_GRID_VALUES = 1024
 def _scale(space: spaces.Space[Any]) -> float:
     """Bytes count as fractions of their bound. Everything else is used as it comes."""
     return 1 / max(int(space.high.max()), 1) if isinstance(space, spaces.Box) and space.dtype == np.uint8 else 1.0
-
-
-def channels_last(x: Tensor) -> Tensor:
-    """`x.contiguous(memory_format=torch.channels_last)`, through a vectorised kernel that is 5 times as fast."""
-    if x.is_contiguous(memory_format=torch.channels_last):
-        return x
-    rows, channels, height, width = x.shape
-    # Shuffling the channels of a one-pixel picture in `channels` groups is a matrix transpose.
-    shuffled = functional.channel_shuffle(x.reshape(rows, 1, 1, -1).permute(0, 3, 1, 2), channels)
-    return shuffled.view(rows, height, width, channels).permute(0, 3, 1, 2)
-
-
-def convolve(x: Tensor, weight: Tensor, bias: Tensor, stride: int, padding: int) -> Tensor:
-    """A convolution of channels-last tensors. On a CPU, it sees each `stride` pixels of a row as one pixel's channels.
-
-    That is a view, and gives the same sums, but oneDNN's backward pass is faster on longer runs of channels.
-    """
-    if stride == 1 or not x.is_cpu or padding or x.shape[3] % stride or weight.shape[3] % stride or is_exporting():
-        return functional.conv2d(x, weight, bias, stride, padding)
-    x, weight = (
-        each.permute(0, 2, 3, 1).reshape(len(each), each.shape[2], -1, each.shape[1] * stride).permute(0, 3, 1, 2)
-        for each in (x, weight)
-    )
-    return functional.conv2d(x, weight, bias, (stride, 1))
 
 
 class Numbers(nn.Identity):
@@ -99,30 +74,25 @@ class Picture(nn.Module):
         self.size = channels * math.prod(sides)
 
     def input(self, x: Tensor, dtype: torch.dtype) -> Tensor:
-        if is_exporting():
-            return self._channels_first(x.to(dtype))
-        return channels_last(self._channels_first(x)).to(dtype)
+        return self._scaled(self._channels_first(x).to(dtype, memory_format=torch.channels_last))
 
     def forward(self, x: Tensor) -> Tensor:
-        layer: Any
-        for depth, layer in enumerate(self.layers):
-            x = convolve(x, self._filters(depth), layer.bias, layer.stride[0], layer.padding[0]).relu_()
-        return x.permute(0, 2, 3, 1).flatten(1)  # the order it has in memory, so nothing is copied
+        for layer in self.layers:
+            x = layer(x).relu_()
+        # Channels last, as in memory. That gains little, but stored weights take their features in this order.
+        return x.permute(0, 2, 3, 1).flatten(1)
 
     def _channels_first(self, x: Tensor) -> Tensor:
-        x = x.view(torch.uint8) if x.dtype == torch.bool else x  # bytes convert with a vectorised kernel
         return x.permute(self.order).reshape(-1, *self.shape)
 
-    def _filters(self, depth: int) -> Tensor:
-        # Scaling the first filters is far less work than scaling the pixels, and bytes are exact in bf16.
-        weight = cast(Tensor, self.layers[depth].weight)
-        return weight * self.scale if depth == 0 and self.scale != 1 else weight
+    def _scaled(self, x: Tensor) -> Tensor:
+        return x if self.scale == 1 else x.mul_(self.scale)  # Only bytes have a scale, so this is a copy of them.
 
 
 class SmallGrid(Picture):
     """The same features, as one product with the grid's patches: setting up a convolution takes longer than that.
 
-    The batch is the last axis throughout, which makes every copy one of long runs.
+    The batch is the last axis throughout, which makes every copy one of long runs. An export takes the convolution.
     """
 
     def input(self, x: Tensor, dtype: torch.dtype) -> Tensor:
@@ -130,7 +100,7 @@ class SmallGrid(Picture):
             return super().input(x, dtype)
         layer: Any = self.layers[0]
         kernel, padding = layer.kernel_size[0], layer.padding[0]
-        x = self._channels_first(x).permute(1, 2, 3, 0).to(dtype, memory_format=torch.contiguous_format)
+        x = self._scaled(self._channels_first(x).permute(1, 2, 3, 0).to(dtype, memory_format=torch.contiguous_format))
         x = functional.pad(x, (0, 0, *[padding] * 4)) if padding else x
         patches = x.unfold(1, kernel, 1).unfold(2, kernel, 1).permute(4, 5, 0, 1, 2, 3)
         return patches.reshape(kernel * kernel * len(x), -1, x.shape[-1])
@@ -138,8 +108,9 @@ class SmallGrid(Picture):
     def forward(self, x: Tensor) -> Tensor:
         if is_exporting():
             return super().forward(x)
-        filters, bias = self._filters(0).permute(0, 2, 3, 1).flatten(1), cast(Tensor, self.layers[0].bias)
-        features = torch.addmm(bias.unsqueeze(1), filters, x.flatten(1)).relu_()
+        layer: Any = self.layers[0]
+        filters = layer.weight.permute(0, 2, 3, 1).flatten(1)
+        features = torch.addmm(layer.bias.unsqueeze(1), filters, x.flatten(1)).relu_()
         return features.view(-1, *x.shape[1:]).transpose(0, 1).flatten(0, 1).t()
 
 

@@ -1,4 +1,4 @@
-"""Linear layers: plain and noisy."""
+"""Linear layers, with and without noise."""
 
 import math
 
@@ -39,11 +39,13 @@ class NoisyLinear(Linear):
         self.generator = generator
 
     def forward(self, x: Tensor) -> Tensor:
-        mean = super().forward(x)
         if not self.training:
-            return mean
+            return super().forward(x)
         normal = torch.randn(self.in_features + self.out_features, generator=self.generator, device=x.device)
         noise = normal.abs().sqrt_().copysign_(normal).to(x.dtype)
-        # The noise is an outer product, so it scales inputs and outputs and no noisy matrix is ever built.
-        spread = linear(x * noise[: self.in_features], self.weight_sigma, self.bias_sigma)
-        return torch.addcmul(mean, spread, noise[self.in_features :])
+        inputs, outputs = noise[: self.in_features], noise[self.in_features :]
+        if self.weight.numel() >= _LARGE_LAYER:
+            # The noise is an outer product, so it can scale inputs and outputs, and no noisy matrix is built.
+            return torch.addcmul(super().forward(x), linear(x * inputs, self.weight_sigma, self.bias_sigma), outputs)
+        weight = torch.addcmul(self.weight, self.weight_sigma, outputs.outer(inputs))
+        return linear(x, weight, torch.addcmul(self.bias, self.bias_sigma, outputs))
