@@ -2,7 +2,7 @@
 
     python benchmarks/kernels.py ["Pong bf16" "Pong fp32" MinAtar CartPole "Pong Rainbow"]
 
-Each contender is a process with one trick replaced by its plain form, and they train in turns. A gain is the speed
+Each contender is a process with one trick replaced by its stock form, and they train in turns. A gain is the speed
 with every trick over the speed without that one: the geometric mean of the rounds, with its 95% interval. The control
 replaces nothing, so it shows how far two equal processes differ, which the intervals leave out.
 
@@ -22,13 +22,13 @@ from measuring import ask, in_turns, process, row, scratch, serving, spread, tab
 from torch.nn import functional
 from training import RUN, TASKS, contend
 
-from zpdrl.learner.acceleration import tape
+from zpdrl.learner.acceleration import cpu_graph
 from zpdrl.learner.algorithms.optimizer import Optimizer
 from zpdrl.learner.networks import encoders, layers
 from zpdrl.learner.networks.encoders import Picture
 from zpdrl.study.report.statistics import mean_interval
 
-_tape_exit = tape.Tape.__exit__
+_graph_exit = cpu_graph.CpuGraph.__exit__
 
 
 def noisy_matrix(self, x):
@@ -39,7 +39,7 @@ def noisy_matrix(self, x):
 
 
 def keeping_every_call(self, *error):
-    _tape_exit(self, *error)
+    _graph_exit(self, *error)
     self._calls = [step.call for step in self._steps]
 
 
@@ -55,17 +55,17 @@ def stock_adam(self, gradients):
     self._round()
 
 
-# For each trick, the attributes that its plain form replaces.
-PLAIN = {
+# For each trick, the attributes that its stock form replaces.
+STOCK = {
     "control": [],
     "small grid as one product": [(encoders, "SmallGrid", Picture)],
     "large layer as a convolution": [(layers, "linear", functional.linear)],
     "noise without a matrix": [(layers.NoisyLinear, "forward", noisy_matrix)],
     "direct bindings": [
-        (tape, "_BOUND", frozenset()),
-        (tape, "_in_place", lambda op, args, kwargs: partial(op, *args, **kwargs)),
+        (cpu_graph, "_BOUND", frozenset()),
+        (cpu_graph, "_in_place", lambda op, args, kwargs: partial(op, *args, **kwargs)),
     ],
-    "constant kernels dropped": [(tape.Tape, "__exit__", keeping_every_call)],
+    "constant kernels dropped": [(cpu_graph.CpuGraph, "__exit__", keeping_every_call)],
     "flat optimizer": [(Optimizer, "step", stock_adam)],
 }
 _SMALL = ["direct bindings", "constant kernels dropped", "flat optimizer"]
@@ -81,7 +81,7 @@ RUNS = {
 
 def train_without(trick, run, address, out):
     with ExitStack() as patches:
-        for replacement in PLAIN[trick]:
+        for replacement in STOCK[trick]:
             patches.enter_context(patch.object(*replacement))
         contend(RUN | {"device": "cpu", "epsilon": 0.05} | RUNS[run][0], address, out)
 

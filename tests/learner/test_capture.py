@@ -1,4 +1,4 @@
-"""The captured update equals the plain one. The CUDA cases run wherever there is a GPU."""
+"""The captured update equals the eager one. The CUDA cases run wherever there is a GPU."""
 
 import importlib
 import itertools
@@ -81,11 +81,11 @@ def trained(space, **settings):
 @devices
 @pytest.mark.parametrize("overlap", [False, True])
 @pytest.mark.parametrize("case", CASES)
-def test_captured_acting_and_learning_equal_the_plain_ones(case, overlap, device):
+def test_captured_acting_and_learning_equal_the_eager_ones(case, overlap, device):
     space, settings = CASES[case]
     with torch.backends.cudnn.flags(enabled=True, deterministic=True):
-        plain, captured = (trained(space, **settings, device=device, overlap=overlap, capture=c) for c in ("off", "on"))
-    torch.testing.assert_close(captured, plain, **({"atol": 0, "rtol": 0} if device == "cpu" else {}))
+        eager, captured = (trained(space, **settings, device=device, overlap=overlap, capture=c) for c in ("off", "on"))
+    torch.testing.assert_close(captured, eager, **({"atol": 0, "rtol": 0} if device == "cpu" else {}))
 
 
 @devices
@@ -128,15 +128,15 @@ def test_every_built_in_algorithm_trains_the_same_captured_with_every_schedule_m
     train(resolve({"env": "CartPole-v1", "steps": 200, "record": "pole", "eval_every": 0}), registry, tmp_path / "t")
     moving = dict.fromkeys(BUILT_IN[agent][0].SCHEDULES, "0:0.9,100%:0.1")
     run = {"env": "CartPole-v1", "agent": agent, "teacher": "pole", "steps": 240, "eval_every": 0} | moving
-    variants = {"plain": {"capture": "off"}, "captured": {"capture": "on"}, "still": {"learning_rate_decay": 0.9}}
-    plain, captured, still = (
+    variants = {"eager": {"capture": "off"}, "captured": {"capture": "on"}, "still": {"learning_rate_decay": 0.9}}
+    eager, captured, still = (
         load_policy(
             train(resolve(run | {"device": "cpu"} | own), registry, tmp_path / name).folder
         ).network.state_dict()
         for name, own in variants.items()
     )
-    torch.testing.assert_close(captured, plain, rtol=0, atol=0)
-    assert not still["embedding.weight"].equal(plain["embedding.weight"])
+    torch.testing.assert_close(captured, eager, rtol=0, atol=0)
+    assert not still["embedding.weight"].equal(eager["embedding.weight"])
 
 
 RATE = 1.0

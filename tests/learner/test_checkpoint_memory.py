@@ -14,7 +14,7 @@ from pathlib import Path
 from tests.counting import Counting, Player
 from tests.registry.test_store import Noise
 from zpdrl.client import connect
-from zpdrl.learner.attempts import Attempt
+from zpdrl.learner.runs.ownership import FolderOwner
 from zpdrl.learner.runs.checkpoint import Position, as_state, as_section, load_checkpoint, save_checkpoint
 
 def status(name):
@@ -26,8 +26,8 @@ def peak_of(work):
     return work(), status("VmHWM") - before
 
 def save():
-    with Attempt(folder, take_over=False) as attempt:
-        save_checkpoint(attempt, Position(), {"lesson": as_section(lesson.state_dict())})
+    with FolderOwner(folder, take_over=False) as owner:
+        save_checkpoint(owner, Position(), {"lesson": as_section(lesson.state_dict())})
 
 def resume():
     sections = load_checkpoint(folder / "checkpoint.safetensors")[1]

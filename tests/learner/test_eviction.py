@@ -19,9 +19,9 @@ from tests.registry.test_access import TOKEN, get
 from tests.serving import Served
 from zpdrl.client import connect
 from zpdrl.errors import AlreadyExistsError, ResourceExhaustedError, UnavailableError
-from zpdrl.learner.attempts import ATTEMPTS, Attempt
 from zpdrl.learner.runs import CHECKPOINT, METRICS, monitor
 from zpdrl.learner.runs.checkpoint import load_checkpoint
+from zpdrl.learner.runs.ownership import OWNERS_DRAFTS, FolderOwner
 from zpdrl.learner.settings import resolve
 from zpdrl.learner.signals import StoppedError
 from zpdrl.learner.training import train
@@ -63,7 +63,7 @@ def assert_consistent(run, registry):
     assert position.updates == saved["optimizer"]["steps"] == run.end["updates"]
     assert position.updates == settings.pretrain + (steps - 100) // 8
     assert position.recent_scores == [row["score"] for row in run.episodes][-settings.score_window :]
-    assert not list(run.folder.glob(ATTEMPTS))
+    assert not list(run.folder.glob(OWNERS_DRAFTS))
 
 
 @pytest.mark.timeout(120 + 10 * KILLS)
@@ -82,7 +82,7 @@ def test_a_learner_that_is_killed_again_and_again_finishes_consistently(registry
             process.join(rng.uniform(0, 0.05) if at_random else 60)
         assert process.exitcode == (-signal.SIGXFSZ if moment == "write" else -signal.SIGKILL)
         if moment in ("write", "rename"):
-            assert len(list(folder.glob(f"{ATTEMPTS}/{CHECKPOINT}"))) == 1
+            assert len(list(folder.glob(f"{OWNERS_DRAFTS}/{CHECKPOINT}"))) == 1
         resumed_at.append(load_checkpoint(folder / CHECKPOINT)[0].step)
     assert resumed_at == sorted(resumed_at)
     assert_consistent(train(settings, registry, folder, resume=True), registry)
@@ -143,7 +143,7 @@ def test_a_running_learner_is_stopped_by_a_newer_one(registry, address, tmp_path
 
 
 def test_a_run_without_resume_gives_way_to_one_that_has_written_nothing_yet(registry, tmp_path):
-    with Attempt(tmp_path, take_over=False) as first:
+    with FolderOwner(tmp_path, take_over=False) as first:
         with pytest.raises(AlreadyExistsError, match="has begun"):
             train(settings_of(), registry, tmp_path)
         first.check()

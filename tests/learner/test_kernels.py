@@ -1,4 +1,4 @@
-"""The faster forms of a layer against PyTorch's plain ones."""
+"""The faster forms of a layer against PyTorch's stock ones."""
 
 import numpy as np
 import pytest
@@ -10,11 +10,11 @@ from zpdrl.learner.networks.encoders import Picture, SmallGrid, encoder_for
 from zpdrl.learner.networks.layers import linear
 
 
-def assert_same_values_and_gradients(fast, plain, *shapes):
+def assert_same_values_and_gradients(fast, stock, *shapes):
     generator = torch.Generator().manual_seed(0)
     inputs = [torch.randint(-3, 4, shape, generator=generator).float() for shape in shapes]
     inputs = [(x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x).requires_grad_() for x in inputs]
-    ours, theirs = fast(*inputs), plain(*inputs)
+    ours, theirs = fast(*inputs), stock(*inputs)
     upstream = torch.randint(-3, 4, theirs.shape, generator=generator).float()
     # Small whole numbers sum exactly in any order.
     assert torch.equal(ours, theirs)
@@ -34,7 +34,7 @@ def test_a_large_linear_layer(rows):
     ids=str,
 )
 def test_a_small_grid_has_a_convolutions_features_in_their_order(space, rows, padded):
-    fast, plain = encoder_for(space, padded), Picture(space, padded)
+    fast, stock = encoder_for(space, padded), Picture(space, padded)
     assert isinstance(fast, SmallGrid)
     grids = torch.from_numpy(np.random.default_rng(0).integers(3, size=(rows, *space.shape)).astype(space.dtype))
 
@@ -42,7 +42,7 @@ def test_a_small_grid_has_a_convolutions_features_in_their_order(space, rows, pa
         inputs, names = encoder.input(grids, torch.float32), list(encoder.state_dict())
         return lambda *weights: torch.func.functional_call(encoder, dict(zip(names, weights, strict=True)), inputs)
 
-    assert_same_values_and_gradients(with_weights(fast), with_weights(plain), *(p.shape for p in plain.parameters()))
+    assert_same_values_and_gradients(with_weights(fast), with_weights(stock), *(p.shape for p in stock.parameters()))
 
 
 @pytest.mark.parametrize("shape", [(3, 2, 9), (9, 2, 3), (40, 2, 50), (36, 10, 40), (40, 3, 40, 2)])

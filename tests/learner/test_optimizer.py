@@ -12,19 +12,19 @@ from zpdrl.learner.settings import QLearningSettings
 def test_flat_adam_equals_pytorchs_with_clipping_and_l2(max_grad_norm):
     torch.manual_seed(0)
     ours = nn.Sequential(nn.Conv2d(2, 3, 2), nn.Flatten(), nn.Linear(12, 1)).to(memory_format=torch.channels_last)
-    plain = copy.deepcopy(ours)
+    stock = copy.deepcopy(ours)
     settings = QLearningSettings(
         env="", learning_rate=0.01, optimizer_epsilon=1e-3, l2=0.01, max_grad_norm=max_grad_norm
     )
     optimizer = Optimizer(ours, settings)
-    adam = torch.optim.Adam(plain.parameters(), lr=0.01, eps=1e-3, weight_decay=0.02)
+    adam = torch.optim.Adam(stock.parameters(), lr=0.01, eps=1e-3, weight_decay=0.02)
     for x in torch.randn(5, 4, 2, 3, 3):
         optimizer.step(torch.autograd.grad(ours(x).square().mean(), optimizer.parameters))
         adam.zero_grad()
-        plain(x).square().mean().backward()
-        nn.utils.clip_grad_norm_(plain.parameters(), max_grad_norm or torch.inf)
+        stock(x).square().mean().backward()
+        nn.utils.clip_grad_norm_(stock.parameters(), max_grad_norm or torch.inf)
         adam.step()
-    torch.testing.assert_close(ours.state_dict(), plain.state_dict(), atol=1e-5, rtol=1e-4)
+    torch.testing.assert_close(ours.state_dict(), stock.state_dict(), atol=1e-5, rtol=1e-4)
 
 
 def one_weight(dtype):

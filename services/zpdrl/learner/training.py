@@ -10,7 +10,6 @@ import numpy as np
 from zpdrl.client import Registry
 from zpdrl.learner.acceleration.machine import tuned_for
 from zpdrl.learner.algorithms.base import Algorithm
-from zpdrl.learner.attempts import Attempt
 from zpdrl.learner.environments.lanes import Lanes, make_lanes, own_spaces
 from zpdrl.learner.hooks.base import Hooks
 from zpdrl.learner.hooks.checkpoints import Checkpoints
@@ -27,6 +26,7 @@ from zpdrl.learner.runs.folders import claim, write_settings
 from zpdrl.learner.runs.metrics import Metrics
 from zpdrl.learner.runs.monitor import Monitor
 from zpdrl.learner.runs.opening import best_steps, finished_recording, open_writers
+from zpdrl.learner.runs.ownership import FolderOwner
 from zpdrl.learner.settings import Settings
 from zpdrl.learner.settings.agents import algorithm_class
 from zpdrl.learner.signals import stop_requests
@@ -43,25 +43,25 @@ def train(
 ) -> Run:
     """Trains in the folder `out`. With `resume`, carries on from what is there, and further if `steps` has grown."""
     monitor = monitor or Monitor()
-    with claim(out, settings, resume) as (attempt, settings):
+    with claim(out, settings, resume) as (owner, settings):
         if not (end := read_run(out).end) or end["step"] < settings.steps:
             with stop_requests() as signalled, tuned_for(settings), ExitStack() as resources:
                 stopping = Stopping(signalled, monitor)
-                _train(settings, registry, attempt, monitor, stopping, resources, on_progress, on_start)
+                _train(settings, registry, owner, monitor, stopping, resources, on_progress, on_start)
     return read_run(out)
 
 
 def _train(
     settings: Settings,
     registry: Registry,
-    attempt: Attempt,
+    owner: FolderOwner,
     monitor: Monitor,
     stopping: Stopping,
     resources: ExitStack,
     on_progress: Callable[[Row], None],
     on_start: Callable[[Position], None],
 ) -> None:
-    checkpoint = attempt.folder / CHECKPOINT
+    checkpoint = owner.folder / CHECKPOINT
     position, saved = load_checkpoint(checkpoint) if checkpoint.exists() else (Position(), {})
     env = resources.enter_context(closing(make_lanes(settings, settings.lanes)))
     algorithm = _algorithm(settings, env, saved)
@@ -69,17 +69,17 @@ def _train(
     rng = np.random.default_rng([settings.seed, position.step])
     algorithm.seed(int(rng.integers(2**62)))
     recorded = finished_recording(registry, saved)
-    lesson, recorder = open_writers(registry, algorithm, env, attempt, position, saved, resources)
+    lesson, recorder = open_writers(registry, algorithm, env, owner, position, saved, resources)
 
-    write_settings(attempt, settings)
-    metrics = resources.enter_context(closing(Metrics(attempt, monitor, position)))
-    monitor.note("started", {"run": str(attempt.folder), "step": position.step, "steps": settings.steps})
+    write_settings(owner, settings)
+    metrics = resources.enter_context(closing(Metrics(owner, monitor, position)))
+    monitor.note("started", {"run": str(owner.folder), "step": position.step, "steps": settings.steps})
     if settings.teacher and not saved:
         metrics.write_ladder("teacher_snapshot", teacher := registry.teacher(settings.teacher))
         algorithm.preview(best_steps(registry, teacher))
     if recorded:
         metrics.write_ladder("snapshot", recorded)
-    evaluations = Evaluations(algorithm, metrics, attempt, stopping.is_due)
+    evaluations = Evaluations(algorithm, metrics, owner, stopping.is_due)
     hooks = Hooks([Recording(algorithm, recorder, metrics, saved)] if recorder else [])
 
     def is_trained() -> bool:
@@ -87,7 +87,7 @@ def _train(
 
     if lesson:
         logs = Logs(algorithm, lesson, metrics, on_progress)
-        checkpoints = Checkpoints(algorithm, lesson, hooks, logs, metrics, attempt, stopping)
+        checkpoints = Checkpoints(algorithm, lesson, hooks, logs, metrics, owner, stopping)
         hooks[:] = [logs, *hooks, evaluations, checkpoints]
         if LESSON not in saved:
             checkpoints.save()
@@ -102,7 +102,7 @@ def _train(
                 hook.finish()
             if closing_score := evaluations.closing_score():
                 return metrics.write_end(closing_score)
-    raise stopping.error(position.step, attempt.folder)
+    raise stopping.error(position.step, owner.folder)
 
 
 def _algorithm(settings: Settings, env: Lanes, saved: Sections) -> Algorithm[Any]:

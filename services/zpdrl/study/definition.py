@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from zpdrl.errors import InvalidArgumentError, NotFoundError, did_you_mean
-from zpdrl.learner.environments.catalogue import usual_name
+from zpdrl.learner.environments.identity import usual_name
 from zpdrl.learner.settings.agents import BUILT_IN, settings_class
 
 SHIPPED = Path(__file__).with_name("shipped")

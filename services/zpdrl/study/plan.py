@@ -12,7 +12,7 @@ from typing import Any
 from zpdrl import teaching
 from zpdrl.adapters.user_code import code_digest
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError, ZpdrlError, did_you_mean
-from zpdrl.learner.environments.catalogue import usual_name
+from zpdrl.learner.environments.identity import usual_name
 from zpdrl.learner.settings import Settings, resolve
 from zpdrl.learner.settings.stored import as_stored, experiment, from_stored
 from zpdrl.learner.settings.strategies import strategy_digest

@@ -1,4 +1,4 @@
-"""Calls a function of tensors with NumPy arrays: plainly, or by replaying a capture of its kernels."""
+"""Calls a function of tensors with NumPy arrays: eagerly, or by replaying a capture of its kernels."""
 
 import gc
 from collections.abc import Callable, Hashable, Sequence
@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from zpdrl.errors import FailedPreconditionError
+from zpdrl.learner.acceleration.cpu_graph import CpuGraph
 from zpdrl.learner.acceleration.guards import Guards
-from zpdrl.learner.acceleration.tape import Tape
 
 Arrays = Sequence[NDArray[Any]]
 Function = Callable[[list[Tensor]], Tensor]
@@ -58,7 +58,7 @@ class _Captured:
         self, function: Callable[..., Tensor], device: torch.device, generators: Sequence[torch.Generator]
     ) -> None:
         self._function, self._device, self._generators = function, device, generators
-        self._captures: dict[Hashable, tuple[Guards, _Taped | _Graph]] = {}
+        self._captures: dict[Hashable, tuple[Guards, _OnCpu | _OnCuda]] = {}
 
     def __call__(self, arrays: Arrays, /, **branches: bool) -> Tensor:
         key = (*[(array.shape, array.dtype) for array in arrays], *branches.items())
@@ -69,7 +69,7 @@ class _Captured:
         return capture[1](arrays)
 
     def _first_call(self, key: Hashable, arrays: Arrays, branches: dict[str, bool]) -> Tensor:
-        """It is plain, so that whatever the function sets up once is not replayed."""
+        """It is eager, so that whatever the function sets up once is not replayed."""
         if not all(type(branch) is bool for branch in branches.values()):
             raise StaleCaptureError(f"the keywords {branches} are not all True or False")
         function, inputs = (
@@ -80,15 +80,18 @@ class _Captured:
         with guards.learning(self._function):
             result = function(inputs)
         on_gpu = self._device.type == "cuda"
-        self._captures[key] = guards, _Graph(function, inputs, self._generators) if on_gpu else _Taped(function, inputs)
+        self._captures[key] = (
+            guards,
+            _OnCuda(function, inputs, self._generators) if on_gpu else _OnCpu(function, inputs),
+        )
         return result
 
 
-class _Taped:
+class _OnCpu:
     _result: Tensor
 
     def __init__(self, function: Function, inputs: list[Tensor]) -> None:
-        self._function, self._inputs, self._tape = function, inputs, Tape()
+        self._function, self._inputs, self._graph = function, inputs, CpuGraph()
         self._buffers = [tensor.numpy() for tensor in inputs]
         self._calls = 0
 
@@ -97,18 +100,18 @@ class _Taped:
             np.copyto(buffer, array)
         self._calls += 1
         if self._calls not in _RECORDED_CALLS:
-            self._tape.replay()
+            self._graph.replay()
             return self._result
-        earlier, self._tape = self._tape.kernels, Tape()
-        with self._tape:
+        earlier, self._graph = self._graph.kernels, CpuGraph()
+        with self._graph:
             self._result = self._function(self._inputs)
-        for old, new in zip_longest(earlier, self._tape.kernels) if earlier else ():
+        for old, new in zip_longest(earlier, self._graph.kernels) if earlier else ():
             if old != new:
                 raise StaleCaptureError(f"it ran {old}, and now runs {new}")
         return self._result
 
 
-class _Graph:
+class _OnCuda:
     def __init__(self, function: Function, inputs: list[Tensor], generators: Sequence[torch.Generator]) -> None:
         self._function, self._inputs = function, inputs
         self._graph, self._stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(inputs[0].device)  # type: ignore[no-untyped-call, unused-ignore]

@@ -4,13 +4,13 @@ from typing import Any
 
 from zpdrl.client import Lesson
 from zpdrl.learner.algorithms.base import Algorithm
-from zpdrl.learner.attempts import Attempt
 from zpdrl.learner.hooks.base import Every, Hook, Hooks
 from zpdrl.learner.hooks.logs import Logs
 from zpdrl.learner.hooks.stopping import Stopping
 from zpdrl.learner.policies.files import policy_bytes
 from zpdrl.learner.runs.checkpoint import FINAL_LESSON, LESSON, as_section, save_checkpoint
 from zpdrl.learner.runs.metrics import Metrics
+from zpdrl.learner.runs.ownership import FolderOwner
 from zpdrl.learner.runs.reading import POLICIES
 
 
@@ -22,11 +22,11 @@ class Checkpoints(Hook):
         hooks: Hooks,
         logs: Logs,
         metrics: Metrics,
-        attempt: Attempt,
+        owner: FolderOwner,
         stopping: Stopping,
     ) -> None:
         self._algorithm, self._lesson, self._hooks, self._logs = algorithm, lesson, hooks, logs
-        self._metrics, self._attempt, self._stopping = metrics, attempt, stopping
+        self._metrics, self._owner, self._stopping = metrics, owner, stopping
         self._settings, self._position = algorithm.settings, metrics.position
         self._is_due = Every(self._settings.checkpoint_every, self._position.step)
 
@@ -50,8 +50,8 @@ class Checkpoints(Hook):
         for hook in self._hooks:
             sections |= hook.state()
         position.seconds, position.metrics_bytes = self._metrics.now()["seconds"], self._metrics.make_durable()
-        self._attempt.replace(POLICIES["last"], policy_bytes(policy)).close()
-        save_checkpoint(self._attempt, position, sections)
+        self._owner.replace(POLICIES["last"], policy_bytes(policy)).close()
+        save_checkpoint(self._owner, position, sections)
         self._metrics.monitor.note("checkpoint", {"step": position.step})
 
     def finish(self) -> None:

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from zpdrl.learner.algorithms.base import Algorithm
-from zpdrl.learner.attempts import Attempt
 from zpdrl.learner.hooks.base import Every, Hook
 from zpdrl.learner.policies.descriptions import read_description
 from zpdrl.learner.policies.evaluation import play
 from zpdrl.learner.policies.files import load_policy, policy_bytes
 from zpdrl.learner.runs import Row
 from zpdrl.learner.runs.metrics import Metrics
+from zpdrl.learner.runs.ownership import FolderOwner
 from zpdrl.learner.runs.reading import POLICIES
 from zpdrl.learner.settings import Settings
 
@@ -30,12 +30,12 @@ class Evaluations(Hook):
     """With environments and randomness of its own, and off the clock, a phase leaves training as it would be."""
 
     def __init__(
-        self, algorithm: Algorithm[Any], metrics: Metrics, attempt: Attempt, must_stop: Callable[[], bool]
+        self, algorithm: Algorithm[Any], metrics: Metrics, owner: FolderOwner, must_stop: Callable[[], bool]
     ) -> None:
-        self._algorithm, self._metrics, self._attempt, self._must_stop = algorithm, metrics, attempt, must_stop
+        self._algorithm, self._metrics, self._owner, self._must_stop = algorithm, metrics, owner, must_stop
         self._settings: Settings = algorithm.settings
         self._position = metrics.position
-        best = attempt.folder / POLICIES["best"]
+        best = owner.folder / POLICIES["best"]
         self._best_score = read_description(best).selection_score if best.exists() else None
         self._is_point = Every(math.ceil(self._settings.steps / _POINTS), self._position.step)
         self._began, self._spent, self._expected = metrics.now()["seconds"], 0.0, 0.0
@@ -77,7 +77,7 @@ class Evaluations(Hook):
             # A tie goes to the later policy, which has learnt more.
             if self._best_score is None or fmean(scores) >= self._best_score:
                 self._best_score = fmean(scores)
-                self._attempt.replace(POLICIES["best"], policy_bytes(policy, self._best_score)).close()
+                self._owner.replace(POLICIES["best"], policy_bytes(policy, self._best_score)).close()
         return True
 
     def closing_score(self) -> Row | None:
@@ -89,7 +89,7 @@ class Evaluations(Hook):
         untried = position.evaluated_at < position.step and self._best_score is not None
         if untried and not self._phase(self._must_stop, logged=not self._settings.phase_every):
             return None
-        policy, greedy = load_policy(self._attempt.folder, trust=True), replace(self._settings, eval_epsilon=0.0)
+        policy, greedy = load_policy(self._owner.folder, trust=True), replace(self._settings, eval_epsilon=0.0)
         scores = play(policy, greedy, self._rng(_CLOSING_STREAM), self._must_stop)
         return {"score": fmean(scores), "scores": scores, "policy_step": policy.step} if scores else None
 

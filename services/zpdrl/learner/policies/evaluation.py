@@ -10,7 +10,7 @@ from zpdrl.client.environments.description import Description, describe
 from zpdrl.client.environments.observer import Observer
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
 from zpdrl.learner.acceleration.machine import device_for, seeded
-from zpdrl.learner.environments.catalogue import usual_name
+from zpdrl.learner.environments.identity import usual_name
 from zpdrl.learner.environments.lanes import Lanes, make_lanes, require_fit, start
 from zpdrl.learner.policies.policy import Policy
 from zpdrl.learner.settings import Settings

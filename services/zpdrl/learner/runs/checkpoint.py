@@ -13,9 +13,9 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from zpdrl.errors import DataLossError, FailedPreconditionError, NotFoundError
-from zpdrl.learner.attempts import Attempt
 from zpdrl.learner.networks.tensors import Sections
 from zpdrl.learner.runs import CHECKPOINT
+from zpdrl.learner.runs.ownership import FolderOwner
 
 FORMAT = "1"
 # The sections that are not the algorithm's. A run that has taken all its steps has the second in place of the first.
@@ -40,9 +40,9 @@ class Position:
         return fmean(self.recent_scores) if self.recent_scores else None
 
 
-def save_checkpoint(attempt: Attempt, position: Position, sections: Sections) -> None:
+def save_checkpoint(owner: FolderOwner, position: Position, sections: Sections) -> None:
     tensors = {f"{section}/{name}": tensor for section, named in sections.items() for name, tensor in named.items()}
-    with attempt.replacing(CHECKPOINT) as draft:
+    with owner.replacing(CHECKPOINT) as draft:
         draft.touch()
         usual_mode = draft.stat().st_mode
         try:

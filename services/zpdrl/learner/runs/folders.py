@@ -12,7 +12,7 @@ from itertools import count
 from pathlib import Path
 
 from zpdrl.errors import AlreadyExistsError, FailedPreconditionError, InvalidArgumentError
-from zpdrl.learner.attempts import ATTEMPTS, Attempt
+from zpdrl.learner.runs.ownership import OWNERS_DRAFTS, FolderOwner
 from zpdrl.learner.runs.reading import CHECKPOINT, METRICS, SETTINGS, STRATEGY, read_settings
 from zpdrl.learner.settings import Settings
 from zpdrl.learner.settings.resolving import SIZED_BY_STEPS
@@ -56,7 +56,7 @@ def how_to_resume(folder: Path) -> str:
 
 
 @contextmanager
-def claim(folder: Path, settings: Settings, resume: bool) -> Iterator[tuple[Attempt, Settings]]:
+def claim(folder: Path, settings: Settings, resume: bool) -> Iterator[tuple[FolderOwner, Settings]]:
     """Hold `folder` for one run. If that fails before its first checkpoint, nothing of it stays behind.
 
     With `resume`, any other process that is running the run loses it. Yields the settings to go on with, too.
@@ -66,37 +66,37 @@ def claim(folder: Path, settings: Settings, resume: bool) -> Iterator[tuple[Atte
     try:
         folder.mkdir(parents=True, exist_ok=True)
         _require_vacant_or_same(folder, settings, strategy, resume)  # first, so that a mistaken command stops nobody
-        attempt = Attempt(folder, take_over=resume)
+        owner = FolderOwner(folder, take_over=resume)
     except OSError as error:
         raise _unusable(folder, error) from error
     try:
-        with attempt:
+        with owner:
             _require_vacant_or_same(folder, settings, strategy, resume)  # again, now that nobody else can change it
             if (folder / SETTINGS).exists():
                 settings = _continuing(read_settings(folder), settings)
             else:
-                write_settings(attempt, settings)
+                write_settings(owner, settings)
             if strategy and not (folder / STRATEGY).exists():
-                attempt.replace(STRATEGY, f"{strategy}\n".encode()).close()
+                owner.replace(STRATEGY, f"{strategy}\n".encode()).close()
             try:
-                yield attempt, settings
+                yield owner, settings
             except BaseException:
                 if not (folder / CHECKPOINT).exists() and not (folder / METRICS).exists():
-                    attempt.remove(STRATEGY)
-                    attempt.remove(SETTINGS)
+                    owner.remove(STRATEGY)
+                    owner.remove(SETTINGS)
                 raise
     finally:
         _remove_empty(created)
 
 
-def write_settings(attempt: Attempt, settings: Settings) -> None:
+def write_settings(owner: FolderOwner, settings: Settings) -> None:
     """Of a run that has some, only a new length or new evaluation settings are noted: the machine's are for once."""
-    if (attempt.folder / SETTINGS).exists():
-        saved = read_settings(attempt.folder)
+    if (owner.folder / SETTINGS).exists():
+        saved = read_settings(owner.folder)
         changed = {key: getattr(settings, key) for key in (*EVALUATION, "steps", "schedule_steps")}
         if (settings := replace(saved, **changed)) == saved:
             return
-    attempt.replace(SETTINGS, json.dumps(as_stored(settings), indent=2).encode() + b"\n").close()
+    owner.replace(SETTINGS, json.dumps(as_stored(settings), indent=2).encode() + b"\n").close()
 
 
 def _continuing(saved: Settings, given: Settings) -> Settings:
@@ -133,7 +133,7 @@ def _unusable(folder: Path, error: OSError) -> InvalidArgumentError:
 
 
 def _require_vacant_or_same(folder: Path, settings: Settings, strategy: str | None, resume: bool) -> None:
-    contents = [path for path in folder.iterdir() if not path.match(ATTEMPTS) and path.name != "lost+found"]
+    contents = [path for path in folder.iterdir() if not path.match(OWNERS_DRAFTS) and path.name != "lost+found"]
     if folder / SETTINGS not in contents:
         if contents:
             raise AlreadyExistsError(f"{folder} is not empty and holds no run. Choose another --out.")

@@ -10,9 +10,9 @@ from torch.utils.tensorboard import SummaryWriter
 
 from zpdrl.client import Recording
 from zpdrl.errors import DataLossError
-from zpdrl.learner.attempts import Attempt
 from zpdrl.learner.runs.checkpoint import Position
 from zpdrl.learner.runs.monitor import Monitor
+from zpdrl.learner.runs.ownership import FolderOwner
 from zpdrl.learner.runs.reading import METRICS, TENSORBOARD, Row
 
 _CHARTED = ("episode", "progress", "evaluation")
@@ -20,16 +20,16 @@ _MONITORED = ("progress", "evaluation", "end")
 
 
 class Metrics:
-    def __init__(self, attempt: Attempt, monitor: Monitor, position: Position) -> None:
+    def __init__(self, owner: FolderOwner, monitor: Monitor, position: Position) -> None:
         """Opens the files, and drops whatever was written after the checkpoint at `position`."""
-        self._attempt, self.monitor, self.position = attempt, monitor, position
-        folder, keep_bytes, step = attempt.folder, position.metrics_bytes, position.step
+        self._owner, self.monitor, self.position = owner, monitor, position
+        folder, keep_bytes, step = owner.folder, position.metrics_bytes, position.step
         self._clock_zero = time.perf_counter() - position.seconds
         kept = (folder / METRICS).read_bytes()[:keep_bytes] if (folder / METRICS).exists() else b""
         if len(kept) < keep_bytes:
             raise DataLossError(f"{folder / METRICS} is shorter than at the checkpoint. Restore it, or start anew.")
-        # A copy, since an older attempt may still have the file open.
-        self._file = attempt.replace(METRICS, kept)
+        # A copy, since an older owner may still have the file open.
+        self._file = owner.replace(METRICS, kept)
         self._board = SummaryWriter(folder / TENSORBOARD, purge_step=step + 1, flush_secs=10)  # type: ignore[no-untyped-call, unused-ignore]
 
     def now(self) -> Row:
@@ -46,7 +46,7 @@ class Metrics:
             self._clock_zero = time.perf_counter() - row["seconds"]
 
     def write(self, kind: str, row: Row) -> None:
-        self._attempt.check()
+        self._owner.check()
         self._file.write(json.dumps({"kind": kind} | row).encode() + b"\n")
         self._file.flush()
         if kind in _MONITORED:

@@ -13,11 +13,11 @@ from zpdrl.client import Lesson, Recorder, Recording, Registry, Steps
 from zpdrl.client.lifecycle.state import load
 from zpdrl.errors import AlreadyExistsError, FailedPreconditionError, NotFoundError
 from zpdrl.learner.algorithms.base import Algorithm
-from zpdrl.learner.attempts import Attempt
 from zpdrl.learner.environments.lanes import Lanes
 from zpdrl.learner.networks.tensors import Sections, Weights
 from zpdrl.learner.runs import SETTINGS
 from zpdrl.learner.runs.checkpoint import FINAL_LESSON, LESSON, RECORDER, Position, as_state
+from zpdrl.learner.runs.ownership import FolderOwner
 from zpdrl.learner.settings import Settings
 from zpdrl.learner.settings.stored import as_stored
 from zpdrl.learner.settings.strategies import load_strategy
@@ -32,7 +32,7 @@ def open_writers(
     registry: Registry,
     algorithm: Algorithm[Any],
     env: Lanes,
-    attempt: Attempt,
+    owner: FolderOwner,
     position: Position,
     saved: Sections,
     resources: ExitStack,
@@ -43,18 +43,16 @@ def open_writers(
         if LESSON in saved or position.step < settings.steps:
             if saved and not saved.keys() & {LESSON, FINAL_LESSON}:
                 raise FailedPreconditionError(
-                    f"The run in {attempt.folder} has not kept its replay, so it can't go further. Start a new run "
-                    f"from its weights, with --from {shlex.quote(str(attempt.folder))}"
+                    f"The run in {owner.folder} has not kept its replay, so it can't go further. Start a new run "
+                    f"from its weights, with --from {shlex.quote(str(owner.folder))}"
                 )
             state = as_state(saved.get(LESSON) or saved.get(FINAL_LESSON))
-            lesson = _open_lesson(registry, settings, env, attempt, state)
+            lesson = _open_lesson(registry, settings, env, owner, state)
             if not saved:
                 undo.callback(registry.delete_lesson, lesson.id)
             undo.callback(lesson.close)
         if settings.record and (RECORDER in saved or not saved):
-            recorder = _open_recorder(
-                registry, settings, env, attempt, as_state(saved.get(RECORDER)), algorithm.weights
-            )
+            recorder = _open_recorder(registry, settings, env, owner, as_state(saved.get(RECORDER)), algorithm.weights)
         undo.pop_all()
     return lesson and resources.enter_context(lesson), recorder and resources.enter_context(recorder)
 
@@ -81,7 +79,7 @@ def best_steps(registry: Registry, teacher: Recording) -> Iterator[Steps]:
     yield from registry.read(teacher.id, max(best.start, best.stop - _PREVIEW_STEPS), best.stop)
 
 
-def _open_lesson(registry: Registry, settings: Settings, env: Lanes, attempt: Attempt, state: State) -> Lesson:
+def _open_lesson(registry: Registry, settings: Settings, env: Lanes, owner: FolderOwner, state: State) -> Lesson:
     shared = {field.name: getattr(settings, field.name) for field in fields(LessonSettings)}
     shared["strategy"] = load_strategy(settings.strategy)
     return registry.lesson(
@@ -90,9 +88,9 @@ def _open_lesson(registry: Registry, settings: Settings, env: Lanes, attempt: At
         **shared,
         allow_different=settings.allow_different,
         priority_exponent=settings.priority_exponent,
-        name=re.sub(r"[^A-Za-z0-9]+", "-", attempt.folder.resolve().name).strip("-")[:60],
+        name=re.sub(r"[^A-Za-z0-9]+", "-", owner.folder.resolve().name).strip("-")[:60],
         resume=state,
-        guard=attempt.check,
+        guard=owner.check,
     )
 
 
@@ -100,12 +98,12 @@ def _open_recorder(
     registry: Registry,
     settings: Settings,
     env: Lanes,
-    attempt: Attempt,
+    owner: FolderOwner,
     state: State,
     weights: Callable[[], Weights],
 ) -> Recorder:
     assert settings.record
-    folder, even = attempt.folder, settings.snapshots == "even"
+    folder, even = owner.folder, settings.snapshots == "even"
     run = sha256(f"{folder.resolve()} {(folder / SETTINGS).stat().st_mtime_ns}".encode()).hexdigest()[:16]
     while True:
         try:
@@ -116,13 +114,13 @@ def _open_recorder(
                 weights=weights if even else None,
                 settings={"learner": json.dumps(as_stored(settings)), "run": run},
                 resume=state,
-                guard=attempt.check,
+                guard=owner.check,
             )
         except AlreadyExistsError:
-            # An attempt that never reached the first checkpoint leaves this run's own empty recording in the way.
+            # An owner that never reached the first checkpoint leaves this run's own empty recording in the way.
             with suppress(NotFoundError):
                 left = registry.teacher(settings.record)
                 if left.settings.get("run") != run or left.steps:
                     raise
-                attempt.check()  # after the look-up, and by id, so that a newer attempt's is never deleted
+                owner.check()  # after the look-up, and by id, so that a newer owner's is never deleted
                 registry.delete(left.id, force=True)

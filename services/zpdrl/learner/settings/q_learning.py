@@ -7,7 +7,7 @@ from annotated_types import Interval
 
 from zpdrl.errors import InvalidArgumentError
 from zpdrl.learner.environments.actions import NumberedActions
-from zpdrl.learner.environments.catalogue import Family
+from zpdrl.learner.environments.identity import Family
 from zpdrl.learner.settings.run import Layer, Settings, Situation
 from zpdrl.settings import NotNegative, Positive
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import fields
 
 from zpdrl.errors import InvalidArgumentError
-from zpdrl.learner.environments.catalogue import identify
+from zpdrl.learner.environments.identity import identify
 from zpdrl.learner.settings import presets
 from zpdrl.learner.settings.agents import settings_class
 from zpdrl.learner.settings.q_learning import AGENTS

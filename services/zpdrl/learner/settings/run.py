@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 from annotated_types import Interval
 
 from zpdrl.errors import InvalidArgumentError
-from zpdrl.learner.environments.catalogue import Family, Identity, identify
+from zpdrl.learner.environments.identity import Family, Identity, identify
 from zpdrl.learner.settings.schedule import Schedule
 from zpdrl.learner.settings.strategies import load_strategy
 from zpdrl.settings import Count, Fraction, PositiveCount

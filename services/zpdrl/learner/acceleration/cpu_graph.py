@@ -33,7 +33,7 @@ class _Step(NamedTuple):
     writes: set[int]
 
 
-class Tape(TorchDispatchMode):
+class CpuGraph(TorchDispatchMode):
     """Records what runs inside its `with` block. Control flow and Python numbers are fixed as they were there."""
 
     def __init__(self) -> None:
