@@ -88,11 +88,24 @@ def test_backup_restore_and_verify(run, tmp_path):
         assert "There is no store" in run(*command, "--registry", tmp_path / "cpoy").stderr
 
 
+def test_control_characters_in_a_path_are_spelt_out(run, tmp_path):
+    file, folder = tmp_path / "\x1b[2Jfile", tmp_path / "\x1b[2Jfolder"
+    for command in (
+        ["teachers", "list", "--registry", folder],
+        ["store", "backup", file],
+        ["store", "restore", file, "--registry", folder],
+    ):
+        shown = run(*command).stdout
+        assert r"\x1b[2J" in shown and "\x1b" not in shown
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (["select", "pong", "--reward", "0"], "no teacher or recording 'pong'"),
         (["select", "[bold]pong", "--reward", "nan"], "finite"),
+        (["teachers", "list", "--finished", "--unfinished"], "are opposites"),
+        (["teachers", "edit", "[bold]pong", "--tag", "a", "--untag", "a"], "both --tag and --untag"),
         (["serve"], "needs a folder"),
         (["serve", "--listen", "50051"], "HOST:PORT"),
     ],

@@ -18,6 +18,7 @@ from zpdrl.client.transport import attendance
 from zpdrl.errors import FailedPreconditionError, NotFoundError
 from zpdrl.folder import Folder
 from zpdrl.registry.api import handlers, presence
+from zpdrl.registry.api import server as server_module
 from zpdrl.registry.api.server import Server
 from zpdrl.registry.storage import catalogue
 from zpdrl.v1 import registry_pb2 as pb
@@ -88,6 +89,26 @@ def test_a_paused_and_silent_run_is_safe_from_every_command_until_it_is_killed(r
     registry.delete("ladder")
     registry.delete_lesson("student")
     assert registry.finish(registry.rename("run", "kept").name).steps == 8
+
+
+def test_a_suspended_run_counts_as_running_for_six_minutes_and_again_when_it_wakes(tmp_path, monkeypatch):
+    options = dict(server_module._OPTIONS)
+    idle, timeouts = "grpc.keepalive_time_ms", ("grpc.keepalive_timeout_ms", "grpc.http2.ping_timeout_ms")
+    # gRPC goes by the shorter timeout, and one that is left out is a minute at most.
+    assert options[idle] + min(options[name] for name in timeouts) == 360_000
+    hastened = options | {name: options[name] // 150 for name in (idle, *timeouts)}
+    monkeypatch.setattr(server_module, "_OPTIONS", list(hastened.items()))
+    server = Server(Folder(tmp_path), "127.0.0.1:0")
+    with connect(server.address) as registry:
+        record_ladder(registry, "ladder", [1])
+        with live_run(server.address) as process:
+            suspended = time.monotonic()
+            process.send_signal(signal.SIGSTOP)
+            wait_until(lambda: not any(running(registry)))
+            assert time.monotonic() - suspended > 0.9 * hastened[timeouts[0]] / 1000
+            process.send_signal(signal.SIGCONT)
+            wait_until(lambda: all(running(registry)))
+    server.stop()
 
 
 def test_a_kill_is_known_at_once_though_a_forked_child_lives_on(registry, address):

@@ -11,6 +11,7 @@ import typer
 from zpdrl.cli.options import JsonOption, RegistryOption, connect, connect_to_existing
 from zpdrl.cli.printing import pairs, print_facts, print_json, print_table
 from zpdrl.cli.states import ForceOption, ago, minute, run_state
+from zpdrl.errors import printable
 from zpdrl.folder import registry_target
 
 if TYPE_CHECKING:
@@ -29,7 +30,8 @@ def list_lessons(registry: RegistryOption = None, as_json: JsonOption = False) -
     if as_json:
         print_json(lessons)
     elif not lessons:
-        print(f"No lessons yet in {registry_target(registry)}. Start one with `zpdrl train ENV --teacher NAME`.")
+        remedy = "Start one with `zpdrl train ENV --teacher NAME`."
+        print(printable(f"No lessons yet in {registry_target(registry)}. {remedy}"))
     else:
         _print_lessons(lessons)
 

@@ -20,9 +20,8 @@ def _refuse_repeats(command: Any, ctx: Any, words: list[str]) -> None:
     """Parses the words once more, as if every option could be repeated."""
     collecting = copy(command)
     collecting.params = [copy(each) for each in command.params]
-    single = [
-        each for each in collecting.params if isinstance(each, TyperOption) and not (each.multiple or each.is_flag)
-    ]
+    options = [each for each in collecting.params if isinstance(each, TyperOption) and not each.multiple]
+    single = [each for each in options if not each.is_flag or each.secondary_opts]
     for option in single:
         option.multiple = True
     ctx.resilient_parsing = True  # Any other mistake is for the real parser to name.
@@ -30,5 +29,7 @@ def _refuse_repeats(command: Any, ctx: Any, words: list[str]) -> None:
     for option in single:
         values = given.get(option.name)
         if isinstance(values, list) and len(set(values)) > 1:
+            if option.is_flag:
+                raise InvalidArgumentError(f"{option.opts[0]} and {option.secondary_opts[0]} are opposites. Give one.")
             listing = " and ".join(map(repr, dict.fromkeys(values)))
             raise InvalidArgumentError(f"{option.opts[0]} takes one value, and was given {listing}. Give one of them.")

@@ -10,7 +10,7 @@ import typer
 
 from zpdrl.access import check_listen, read_token
 from zpdrl.cli.options import RegistryOption
-from zpdrl.errors import InvalidArgumentError
+from zpdrl.errors import InvalidArgumentError, printable
 from zpdrl.folder import Folder, is_address, registry_target
 
 # Long enough for the embedded registry of a program that has just ended to exit.
@@ -58,7 +58,7 @@ def serve(
                 endpoint = Endpoint(monitor, token, server.metrics.collectors, lambda: server.serving, tls)
                 monitor = stack.enter_context(closing(endpoint)).address
             log("serving", address=server.address, monitor=monitor, needs_token=bool(token), tls=bool(tls_cert))
-            print(f"Serving {folder.path} on {server.address}", flush=True)
+            print(printable(f"Serving {folder.path} on {server.address}"), flush=True)
             # A signal that another thread receives does not wake this one.
             while not stop:
                 time.sleep(0.1)

@@ -8,7 +8,7 @@ import typer
 from zpdrl.cli.options import JsonOption, RegistryOption, connect_to_existing
 from zpdrl.cli.printing import print_json, print_table
 from zpdrl.cli.serving import HANDOVER_SECONDS, folder_of
-from zpdrl.errors import DataLossError
+from zpdrl.errors import DataLossError, printable
 
 app = typer.Typer(help="Verify, back up and restore a registry's store.", no_args_is_help=True)
 
@@ -38,7 +38,7 @@ def backup(
     """Verify the store and copy it as of one moment into a file, while the registry goes on serving."""
     with connect_to_existing(registry) as connection:
         written = connection.backup(file, keep)
-    print(f"Wrote {written} ({written.stat().st_size / 1e6:,.1f} MB).")
+    print(printable(f"Wrote {written} ({written.stat().st_size / 1e6:,.1f} MB)."))
 
 
 @app.command()
@@ -61,4 +61,4 @@ def restore(
             f"Restored {file} into {folder.path}, but without what is damaged: {'; '.join(left_out)}. The rest is "
             "verified and can be served. To get that back, restore an earlier backup into a new folder."
         )
-    print(f"Restored {file} into {folder.path}, and verified it.")
+    print(printable(f"Restored {file} into {folder.path}, and verified it."))

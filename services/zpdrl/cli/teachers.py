@@ -9,7 +9,7 @@ import typer
 from zpdrl.cli.options import JsonOption, RegistryOption, connect, connect_to_existing
 from zpdrl.cli.printing import pairs, print_json, print_table
 from zpdrl.cli.states import ForceOption, ago, day, minute, run_state
-from zpdrl.errors import InvalidArgumentError
+from zpdrl.errors import InvalidArgumentError, printable
 from zpdrl.folder import registry_target
 
 if TYPE_CHECKING:
@@ -56,9 +56,10 @@ def list_teachers(
         headers = ["name", "environment", "state", "steps", "snapshots", "best", "MB", "last heard", "made", "tags"]
         print_table(headers, rows)
     elif pattern or env or tag or since or before or finished is not None:
-        print(f"No teacher in {registry_target(registry)} fits.")
+        print(printable(f"No teacher in {registry_target(registry)} fits."))
     else:
-        print(f"No teachers yet in {registry_target(registry)}. Record one with `zpdrl train ENV --record NAME`.")
+        remedy = "Record one with `zpdrl train ENV --record NAME`."
+        print(printable(f"No teachers yet in {registry_target(registry)}. {remedy}"))
 
 
 @app.command()
@@ -122,6 +123,8 @@ def edit(
     """Change a teacher's description or tags."""
     if description is None and not tag and not untag:
         raise InvalidArgumentError("Say what to change, with --description, --tag or --untag.")
+    if both := sorted({*(tag or ())} & {*(untag or ())}):
+        raise InvalidArgumentError(f"{both[0]!r} is given to both --tag and --untag. Give it to one.")
     with connect_to_existing(registry) as connection:
         teacher = connection.edit(name, description=description, add_tags=tag or (), remove_tags=untag or ())
     print(f"Changed {teacher.name}. Its tags: {' '.join(teacher.tags) or 'none'}.")
