@@ -4,6 +4,7 @@ from tests.study.studying import GRID, plan_of, write_study
 from zpdrl.errors import InvalidArgumentError, NotFoundError, ZpdrlError
 
 ARM = "[arms.a]\n"
+CASE = GRID + ARM + '[cases.c]\nenv = "Taxi-v4"\n'
 
 
 @pytest.mark.parametrize(
@@ -34,6 +35,15 @@ ARM = "[arms.a]\n"
         ('environments = ["CartPole-v1"]\nseeds = [1]\n' + ARM + 'strategy = "best"', "a strategy but no teacher"),
         ('environments = ["CartPole-v1"]\nseeds = [1]\nsettings.strategy = "best"\n' + ARM, "but no teacher"),
         ('extends = "study.toml"', "extends itself"),
+        (GRID + ARM + "[cases.c]", r'\[cases."c"\] needs one environment'),
+        (GRID + ARM + '[cases.CartPole-v1]\nenv = "Taxi-v4"', "Rename the case"),
+        (CASE + 'group = ["x"]', "Did you mean 'groups'"),
+        (CASE + 'groups = "x"', "`groups` of .* must be a list"),
+        (CASE + 'teacher.policy = "mine.py:act"', "needs a number of episodes"),
+        (CASE + 'teacher = { policy = "mine.py:act", episodes = 2 }', "mine.py, which does not exist"),
+        (CASE + 'teacher = { policy = "mine.py:act", steps = 2 }', "plays a policy, has the unknown key 'steps'"),
+        (GRID + ARM + "from_teacher = 1", "must be true or false"),
+        (GRID + ARM + "from_teacher = true\ntaught = true", "trains on, untaught"),
     ],
 )
 def test_a_mistake_is_refused_with_its_place_and_remedy(tmp_path, text, message):

@@ -1,14 +1,14 @@
 """Reports on runs whose metrics are written out here, so that every figure can be checked by hand."""
 
 import json
-from dataclasses import asdict, replace
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import pytest
 
-from tests.study.studying import GRID, plan_of, read_csv, write_study
+from tests.study.studying import GRID, LADDER, columns, plan_of, read_csv, write_run, write_study
 from zpdrl.errors import AlreadyExistsError, FailedPreconditionError, NotFoundError
-from zpdrl.learner.runs import METRICS, SETTINGS
+from zpdrl.learner.runs import METRICS
 from zpdrl.study.folder import Outcome, StudyFolder
 from zpdrl.study.report.curves import learning_curves
 from zpdrl.study.report.levels import relative_cost
@@ -26,7 +26,6 @@ control = {{ same_rate_as = "flaky" }}
 "<i>whole</i>" = ['{ODD}', "alone"]
 broken = ["alone", "flaky", "control"]
 """
-LADDER = [10, 10, 90, 90, 90, 90, 90, 90]  # so the level is 90
 # Scores at steps 100, 200, 300 and 400.
 CURVES = {
     (ODD, 1): [10, 90, 80, 100],
@@ -36,20 +35,6 @@ CURVES = {
     ("flaky", 1): [50, 50, 50, 50],
     ("flaky", 2): [9000, 9000],
 }
-
-
-def write_run(folder, settings, scores, ladder=LADDER):
-    rows = [
-        {"kind": "teacher_snapshot", "index": index, "score": score, "start": 100 * index, "stop": 100 * index + 100}
-        for index, score in enumerate(ladder if settings.teacher else [])
-    ]
-    for place, score in enumerate(scores, 1):
-        at = {"step": 100 * place, "updates": 10 * place, "seconds": place / 2, "score": score}
-        rows += [at | {"kind": "episode"}, at | {"kind": "progress", "teacher_score": 110, "share": 1 / place}]
-        rows.append(at | {"kind": "hold" if place == 2 and settings.sync.startswith("adaptive") else "sync"})
-    folder.mkdir(parents=True)
-    (folder / SETTINGS).write_text(json.dumps(asdict(settings)))
-    (folder / METRICS).write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
 class Page(HTMLParser):
@@ -85,10 +70,6 @@ def finished_study(scratch, arms):
     for cell in plan.cells:
         folder.write_outcome(cell, Outcome("finished"))
     return plan, folder
-
-
-def columns(rows, *keys):
-    return [tuple(row[key] for key in keys) for row in rows]
 
 
 def test_curves_are_means_over_seeds_against_steps_updates_and_time(report):
@@ -156,14 +137,15 @@ def test_each_arm_has_its_own_teacher_drawn_and_its_level_and_the_untaught_meet_
         ("guest", "guest", "100", ""),
         ("guest", "alone", "300", "3"),
     ]
-    assert columns(read_csv(report, "summary"), "level", "steps_to_level") == [
-        ("40", "100"),
-        ("90", "200"),
-        ("90", "400"),
-    ]
+    assert columns(read_csv(report, "scores"), "level") == [("40",), ("90",), ("90",)]
     assert [float(row["score"]) for row in read_csv(report, "ladders")] == [*LADDER, 40, 40]
     curves = next(learning_curves(read_results(folder.path), ["guest", "own"], ["CartPole-v1"]))
-    assert [list(line.get_ydata()) for line in curves.figure.axes[0].lines[2:]] == [LADDER, [40, 40]]
+    assert [list(line.get_ydata()) for line in curves.figure.axes[0].lines[2:]] == [
+        [90, 90],
+        LADDER,
+        [40, 40],
+        [40, 40],
+    ]
 
 
 def test_students_of_two_namesakes_are_never_averaged(tmp_path):
@@ -197,8 +179,8 @@ def test_the_figures_of_single_runs_hold_their_rows(report):
 
 
 def test_a_failed_cell_is_shown_and_never_averaged_in(report):
-    rows = read_csv(report, "summary")
-    assert columns(rows, "arm", "runs", "missing", "final")[2:] == [
+    rows = read_csv(report, "broken-scores")
+    assert columns(rows, "arm", "runs", "missing", "final")[1:] == [
         ("flaky", "1", "1 failed", "50"),
         ("control", "0", "2 failed", ""),
     ]
@@ -227,7 +209,7 @@ def test_a_name_stays_text(report):
     assert ODD in page.text
     assert "<i>whole</i>" in page.text
     assert not {"script", "i"} & {tag for tag, _ in page.tags}
-    assert read_csv(report, "summary")[0]["arm"] == f"'{ODD}"
+    assert read_csv(report, "whole-i-scores")[0]["arm"] == f"'{ODD}"
 
 
 def test_a_lone_run_is_shown_as_far_as_it_has_come_and_an_old_report_is_cleared(tmp_path):
@@ -237,7 +219,7 @@ def test_a_lone_run_is_shown_as_far_as_it_has_come_and_an_old_report_is_cleared(
     out = tmp_path / "report"
     page = write_report(tmp_path / "taught", out)
     assert "has not finished" in Page(page).text
-    assert columns(read_csv(out, "summary"), "final", "final_low", "steps_to_level") == [("95", "", "200")]
+    assert columns(read_csv(out, "scores"), "final", "final_low", "reached") == [("95", "", "1")]
 
     (out / "mine.png").touch()
     write_report(tmp_path / "just begun", out)

@@ -1,9 +1,13 @@
 from collections import Counter
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
 
 from tests.study.studying import GRID, plan_of, read_csv, write_study, zpdrl
+from zpdrl.adapters.making import make_environment
+from zpdrl.adapters.policies import record_policy
+from zpdrl.adapters.user_code import load_callable
 from zpdrl.learner.runs import read_run
 from zpdrl.study.definition import SHIPPED
 from zpdrl.study.folder import StudyFolder
@@ -36,6 +40,32 @@ def test_every_adaptive_run_of_the_sync_study_has_both_fixed_controls():
     }
     adaptive = {cell.index for cell in cells if cell.settings.sync.startswith("adaptive") and not cell.same_rate_as}
     assert {index for cell in cells for index in cell.same_rate_as} == adaptive
+
+
+def test_every_arm_of_any_teacher_has_greedy_evaluations_and_only_trained_teachers_give_weights():
+    plan = plan_of("any-teacher")
+    assert Counter(groups[0] for groups in plan.groups.values()) == {"tuning": 6, "held out": 7}
+    for settings in (cell.settings for cell in plan.cells if cell.arm):
+        phases = (12, 16) if settings.env.startswith("MinAtar") else (20, 10)
+        assert (settings.steps / settings.eval_every, settings.eval_episodes, settings.eval_epsilon) == (*phases, 0)
+    assert plan.absent == {cell.case: ["teacher's weights"] for cell in plan.cells if cell.played}
+    assert len(plan.absent) == 4
+
+
+# Taxi's longest optimal episode scores 3. In the others, less means that time ran out, or nearly.
+@pytest.mark.parametrize(("task", "least"), [("Taxi", 3), ("MountainCar", -199), ("DoorKey", 0.85)])
+def test_a_shipped_script_solves_its_task(registry, task, least):
+    teacher = plan_of("any-teacher", cases=[f"{task}, scripted"]).cells[0]
+    env, policy = make_environment(teacher.settings.env), load_callable(teacher.played.policy, "policy")
+    record_policy(registry, env, policy, "script", episodes=50)
+    assert min(episode.score for episode in registry.episodes("script")) >= least
+
+
+def test_the_ppo_teacher_samples_its_actions(monkeypatch):
+    act = load_callable(plan_of("any-teacher", cases=["Acrobot, PPO"]).cells[0].played.policy, "policy")
+    monkeypatch.setitem(act.__globals__, "STEPS", 0)
+    obs, _ = gym.make("Acrobot-v1").reset(seed=0)
+    assert {int(act(obs)) for _ in range(50)} == {0, 1, 2}
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in SHIPPED.glob("*.toml")))

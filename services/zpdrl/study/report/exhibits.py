@@ -47,12 +47,12 @@ def line_style(place: int) -> dict[str, Any]:
 
 
 def panels(titles: Sequence[str], height: float = 2.7, columns: int = 3, **shared: Any) -> tuple[Figure, list[Axes]]:
-    columns = min(len(titles), 2 if len(titles) == 4 else columns)
+    columns = min(len(titles), 2 if len(titles) == 4 else 4 if len(titles) > 9 and columns == 3 else columns)
     rows = math.ceil(len(titles) / columns)
     figure = Figure(figsize=(WIDTH_INCHES, rows * height + 0.9), layout="constrained")
     grid = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
     for axes, title in zip(grid, titles, strict=False):
-        axes.set_title(wrapped(title))
+        axes.set_title("\n".join(wrapped(line, 34 if columns < 4 else 24) for line in title.splitlines()))
     for spare in grid[len(titles) :]:
         spare.remove()
     return figure, grid[: len(titles)]
@@ -71,8 +71,8 @@ def add_legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
     figure.legend(handles, labels, loc="outside lower center", ncols=columns)
 
 
-def wrapped(text: str) -> str:
-    return textwrap.fill(text, 34, max_lines=3, placeholder="…")
+def wrapped(text: str, width: int = 34) -> str:
+    return textwrap.fill(text, width, max_lines=3, placeholder="…")
 
 
 def row_height(arms: Sequence[str]) -> float:

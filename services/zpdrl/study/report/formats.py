@@ -28,10 +28,14 @@ def html_table(rows: Rows) -> str:
     head = "".join(f'<th class="{kinds[key]}">{key.replace("_", " ").capitalize()}</th>' for key in headers)
     lines = []
     for row in rows:
-        flagged = ' class="flagged"' if row.get("missing") or row.get("state", "finished") != "finished" else ""
+        flagged = ' class="flagged"' if _needs_attention(row) else ""
         cells = "".join(f'<td class="{kinds[key]}">{_shown(row.get(key))}</td>' for key in headers)
         lines.append(f"<tr{flagged}>{cells}</tr>")
     return f'<div class="table"><table><thead><tr>{head}</tr></thead><tbody>{"".join(lines)}</tbody></table></div>'
+
+
+def _needs_attention(row: dict[str, Any]) -> bool:
+    return bool(row.get("missing") or row.get("first_arm_behind") or row.get("state", "finished") != "finished")
 
 
 def _headers(rows: Rows) -> list[str]:
@@ -69,4 +73,6 @@ def _shown(value: Any) -> str:
 
 
 def _number(value: float) -> str:
+    if value == math.inf:
+        return "∞"
     return f"{value:,.0f}" if abs(value) >= 100 or isinstance(value, int) else f"{value:.3g}"

@@ -30,14 +30,14 @@ def ladders(results: Results) -> Exhibit:
             axes.axhline(teacher.level, **_LEVEL_LINE)
         axes.set(xlabel="Snapshot", ylabel="Score")
         axes.locator_params(axis="x", integer=True)
-        rows += [{"environment": teacher.env, "teacher": teacher.name} | snapshot for snapshot in ladder]
+        rows += [{"case": teacher.case, "teacher": teacher.name} | snapshot for snapshot in ladder]
     add_legend(figure, [(dots, "snapshots"), (Line2D([], [], **_LEVEL_LINE), "teacher's level")])
     return Exhibit(name, title, f"The score of each snapshot, in training order. {LEVEL}", rows, figure)
 
 
-def teaching(results: Results, env: str) -> Exhibit:
+def teaching(results: Results, case: str) -> Exhibit:
     name, title = "teaching", "Student, teacher and teacher share"
-    shown = _first_seeds(results, env, lambda settings: settings.teacher is not None)
+    shown = _first_seeds(results, case, lambda settings: settings.teacher is not None)
     if not shown:
         return Exhibit(name, title, "No finished run here had a teacher.")
     figure, grid = panels([f"{arm}, seed {run.settings.seed}" for arm, run in shown.items()], 2.1, sharey=True)
@@ -56,7 +56,7 @@ def teaching(results: Results, env: str) -> Exhibit:
             right = axes.twinx()
             right.spines["right"].set_visible(True)
             right.set(ylim=(0, 1), yticks=[0, 0.5, 1], ylabel="Teacher share")
-        same = {"environment": env, "arm": arm, "seed": run.settings.seed}
+        same = {"case": case, "arm": arm, "seed": run.settings.seed}
         rows += [same | dict(zip(run.teaching, at, strict=True)) for at in zip(*run.teaching.values(), strict=True)]
     add_legend(
         figure,
@@ -66,10 +66,10 @@ def teaching(results: Results, env: str) -> Exhibit:
     return Exhibit(name, title, caption, rows, figure)
 
 
-def sync_marks(results: Results, env: str) -> Exhibit:
+def sync_marks(results: Results, case: str) -> Exhibit:
     name, title = "syncs", "Returns, with syncs and holds"
-    shown = _first_seeds(results, env, lambda settings: SyncRule.parse(settings.sync).name != "fixed")
-    shown = shown or dict(list(_first_seeds(results, env, lambda settings: True).items())[:1])
+    shown = _first_seeds(results, case, lambda settings: SyncRule.parse(settings.sync).name != "fixed")
+    shown = shown or dict(list(_first_seeds(results, case, lambda settings: True).items())[:1])
     if not shown:
         return Exhibit(name, title, "No run here has finished.")
     figure, grid = panels([f"{arm}, seed {run.settings.seed}" for arm, run in shown.items()], 2.1, columns=2)
@@ -81,7 +81,7 @@ def sync_marks(results: Results, env: str) -> Exhibit:
         start, stop = run.stretch
         axes.set(ylabel="Episode return", xlim=(start, stop + (stop - start) / 50))
         count_axis(axes, f"{STEPS}, under {run.settings.sync}")
-        same = {"environment": env, "arm": arm, "seed": run.settings.seed}
+        same = {"case": case, "arm": arm, "seed": run.settings.seed}
         rows += [same | {"event": "episode", "step": x, "score": y} for x, y in zip(step, score, strict=True)]
         for event, style in marks.items():
             at = [check["step"] for check in run.checks if check["sync"] == (event == "sync")]
@@ -96,7 +96,7 @@ def sync_marks(results: Results, env: str) -> Exhibit:
     return Exhibit(name, title, caption, rows, figure)
 
 
-def _first_seeds(results: Results, env: str, wanted: Callable[[Settings], bool]) -> dict[str, Result]:
+def _first_seeds(results: Results, case: str, wanted: Callable[[Settings], bool]) -> dict[str, Result]:
     """Each wanted arm's first finished run: a choice that does not look at scores."""
-    firsts = {arm: runs[0] for arm in results.arms_in(env) if (runs := results.of(env, arm))}
+    firsts = {arm: runs[0] for arm in results.arms_in(case) if (runs := results.of(case, arm))}
     return {arm: run for arm, run in firsts.items() if wanted(run.settings)}

@@ -19,7 +19,7 @@ from zpdrl.study.report.exhibits import (
     row_height,
 )
 from zpdrl.study.report.results import Results, Teacher
-from zpdrl.study.report.statistics import Bound, Interval, bounded, geometric_ratio, mean_interval
+from zpdrl.study.report.statistics import bounded, geometric_ratio, mean_interval
 
 LEVEL = (
     "A teacher's level is the mean score of its best snapshots, picked by their neighbours' scores to rule out luck."
@@ -36,27 +36,21 @@ class Race:
 
 def costs(results: Results, teacher: Teacher, arm: str) -> list[Row]:
     """Where each run first reached the teacher's level. One that never did counts at its end."""
-    measure = results.measure(teacher.env)
-    scored = [run for run in results.of(teacher.env, arm) if measure in run.scores]
+    measure = results.measure(teacher.case)
+    scored = [run for run in results.of(teacher.case, arm) if measure in run.scores]
     reached = [run.scores[measure].reached.get(teacher.name) for run in scored]
     return [(row or run.last) | {"reached": bool(row)} for run, row in zip(scored, reached, strict=True)]
 
 
-def mean_steps(runs: Sequence[Row]) -> Interval | Bound | None:
-    if not any(run["reached"] for run in runs):
-        return None
-    return bounded(mean_interval([run["step"] for run in runs]), too_low=_is_capped(runs))
-
-
-def steps_to_level(results: Results, arms: Sequence[str], environments: Sequence[str]) -> Exhibit:
+def steps_to_level(results: Results, arms: Sequence[str], cases: Sequence[str]) -> Exhibit:
     name, title = "level", "Steps to the teacher's level"
-    if not (races := _races(results, arms, environments)):
+    if not (judged := races(results, arms, cases)):
         return Exhibit(name, title, "There is no finished teacher on the scale of these scores, and so no level.")
-    titles = [f"{results.title(race.teacher)}, level {race.teacher.level:,.4g}" for race in races]
+    titles = [f"{results.title(race.teacher)}\nlevel {race.teacher.level:,.4g}" for race in judged]
     figure, grid = panels(titles, row_height(arms), sharey=True)
     rows = []
-    for race, axes in zip(races, grid, strict=True):
-        name_rows(axes, [results.label(environments, arm) for arm in arms])
+    for race, axes in zip(judged, grid, strict=True):
+        name_rows(axes, [results.label(cases, arm) for arm in arms])
         count_axis(axes, STEPS)
         for arm in race.arms:
             place, runs = arms.index(arm), costs(results, race.teacher, arm)
@@ -87,14 +81,14 @@ def steps_to_level(results: Results, arms: Sequence[str], environments: Sequence
     return Exhibit(name, title, caption, rows, figure)
 
 
-def relative_cost(results: Results, arms: Sequence[str], environments: Sequence[str]) -> Exhibit:
+def relative_cost(results: Results, arms: Sequence[str], cases: Sequence[str]) -> Exhibit:
     name, title = "cost", "The cost of the teacher's level"
     teachers_by_arms: dict[tuple[str, ...], list[Teacher]] = {}
-    for race in _races(results, arms, environments):
-        if all(results.scores(race.teacher.env, arm) for arm in race.arms):
+    for race in races(results, arms, cases):
+        if all(results.scores(race.teacher.case, arm) for arm in race.arms):
             teachers_by_arms.setdefault(race.arms, []).append(race.teacher)
     if not teachers_by_arms:
-        return Exhibit(name, title, "No environment has both a level and a score for every arm.")
+        return Exhibit(name, title, "No case has both a level and a score for every arm.")
     rows = [
         _relative_cost(results, group, arm, rivals[0])
         for rivals, teachers in teachers_by_arms.items()
@@ -102,7 +96,7 @@ def relative_cost(results: Results, arms: Sequence[str], environments: Sequence[
         for arm in rivals
     ]
     caption = (
-        "Geometric means over seeds, and then over environments, with 95% intervals. Updates include pretraining. "
+        "Geometric means over seeds, and then over cases, with 95% intervals. Updates include pretraining. "
         "A ratio is to the first arm that the same level judges. A run that never got there counts at its end, so "
         "its arm's figures are only bounds, marked ≥ or ≤. Two such arms have no ratio. Runs that get there at "
         "the same evaluation count as equal."
@@ -125,17 +119,20 @@ def _relative_cost(results: Results, teachers: Sequence[Teacher], arm: str, firs
     return row | {"note": " ".join(notes)}
 
 
-def _races(results: Results, arms: Sequence[str], environments: Sequence[str]) -> list[Race]:
+def races(results: Results, arms: Sequence[str], cases: Sequence[str]) -> list[Race]:
     return [
-        Race(teacher, tuple(arm for arm in arms if results.teacher_name(env, arm) in (teacher.name, None)))
-        for env in environments
-        for teacher in results.judges(env, arms)
+        Race(
+            teacher,
+            tuple(arm for arm in results.among(case, arms) if results.teacher_name(case, arm) in (teacher.name, None)),
+        )
+        for case in cases
+        for teacher in results.judges(case, arms)
     ]
 
 
 def _heading(results: Results, teachers: Sequence[Teacher], arm: str, runs: Sequence[Row]) -> dict[str, Any]:
-    where = [teacher.env for teacher in teachers]
-    row: dict[str, Any] = {"environment": where[0] if len(where) == 1 else "(all)"}
+    where = [teacher.case for teacher in teachers]
+    row: dict[str, Any] = {"case": where[0] if len(where) == 1 else f"(the {len(where)} above)"}
     row["teacher"] = results.distinction(teachers[0]) if len(where) == 1 else ""
     row |= {"arm": arm, "runs": len(runs), "missing": results.missing(where, arm)}
     return row | {"reached": sum(run["reached"] for run in runs)}

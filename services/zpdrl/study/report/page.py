@@ -12,7 +12,7 @@ import matplotlib
 
 from zpdrl.errors import AlreadyExistsError
 from zpdrl.study.plan import slug
-from zpdrl.study.report import curves, lessons, levels, rankings, tables
+from zpdrl.study.report import curves, lessons, levels, rankings, scores, tables
 from zpdrl.study.report.exhibits import STYLE, Exhibit
 from zpdrl.study.report.formats import html_table, write_csv
 from zpdrl.study.report.results import Results, read_results
@@ -47,22 +47,31 @@ def write_report(source: Path, out: Path | None = None) -> Path:
 
 
 def _sections(results: Results) -> Iterator[tuple[str, Iterable[Exhibit]]]:
-    for title, arms in results.plan.comparisons.items():
-        if shared := [env for env in results.environments if all((env, arm) in results.groups for arm in arms)]:
-            yield title, _comparison(results, arms, shared)
+    for title, listed in results.plan.comparisons.items():
+        arms = [arm for arm in listed if any(arm in results.arms_in(case) for case in results.cases)]
+        if there := [case for case in results.cases if results.among(case, arms)]:
+            yield title, _comparison(results, listed, arms, there)
     yield "Teachers", [lessons.ladders(results)]
-    for env in results.environments:
-        yield env, [lessons.teaching(results, env), lessons.sync_marks(results, env)]
-    yield "Tables", [tables.summary(results), tables.cells(results)]
+    for case in results.cases:
+        yield case, [lessons.teaching(results, case), lessons.sync_marks(results, case)]
+    yield "Cells", [tables.cells(results)]
 
 
-def _comparison(results: Results, arms: list[str], environments: list[str]) -> Iterator[Exhibit]:
-    yield from curves.learning_curves(results, arms, environments)
-    yield levels.steps_to_level(results, arms, environments)
+def _comparison(results: Results, listed: list[str], arms: list[str], there: list[str]) -> Iterator[Exhibit]:
+    """Of the `listed` arms, the folder has `arms`. The figures are of the cases that the study gives to them all."""
+    yield scores.by_case(results, listed, there)
+    absent = results.plan.absent
+    cases = [case for case in there if {*results.arms_in(case), *absent.get(case, [])} >= set(listed)]
+    if not cases:
+        return
+    if len(results.plan.cells) > 1:
+        yield scores.ratios(results, listed, cases)
+    yield from curves.learning_curves(results, arms, cases)
+    yield levels.steps_to_level(results, arms, cases)
     if len(results.plan.cells) > 1:  # a lone run has nothing to be ranked against
-        yield levels.relative_cost(results, arms, environments)
-        yield rankings.interquartile_means(results, arms, environments)
-        yield rankings.wins(results, arms, environments)
+        yield levels.relative_cost(results, arms, cases)
+        yield rankings.interquartile_means(results, arms, cases)
+        yield rankings.wins(results, arms, cases)
 
 
 def _status(results: Results) -> str:

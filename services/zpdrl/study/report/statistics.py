@@ -52,23 +52,44 @@ def interquartile_mean(values: ArrayLike) -> Numbers:
     return np.asarray(ordered[..., cut : ordered.shape[-1] - cut].mean(-1))
 
 
-def interquartile_interval(by_environment: Sequence[Sequence[float]]) -> Interval:
-    """The interquartile mean of all runs. Each resample draws as many runs of each environment as it has."""
+def interquartile_interval(by_case: Sequence[Sequence[float]]) -> Interval:
+    """The interquartile mean of all runs. Each resample draws as many runs of each case as it has."""
     rng = np.random.default_rng(0)
-    resampled = np.hstack([rng.choice(runs, (RESAMPLES, len(runs))) for runs in by_environment])
-    repeated = any(len(runs) > 1 for runs in by_environment)
-    return _interval(interquartile_mean(np.concatenate(by_environment)), interquartile_mean(resampled), repeated)
+    resampled = np.hstack([rng.choice(runs, (RESAMPLES, len(runs))) for runs in by_case])
+    repeated = any(len(runs) > 1 for runs in by_case)
+    return _interval(interquartile_mean(np.concatenate(by_case)), interquartile_mean(resampled), repeated)
 
 
 def geometric_ratio(ours: Sequence[Sequence[float]], theirs: Sequence[Sequence[float]] | None = None) -> Interval:
-    """The geometric mean over environments of that over their runs, divided by that of `theirs`."""
+    """The geometric mean over cases of that over their runs, divided by that of `theirs`."""
     rng = np.random.default_rng(0)
     value, resampled = 0.0, np.zeros(RESAMPLES)
-    for sign, by_environment in ((1, ours), (-1, theirs or [])):
-        for logs in map(np.log, by_environment):
-            value += sign * logs.mean() / len(by_environment)
-            resampled += sign * rng.choice(logs, (RESAMPLES, len(logs))).mean(1) / len(by_environment)
+    for sign, by_case in ((1, ours), (-1, theirs or [])):
+        for logs in map(np.log, by_case):
+            value += sign * logs.mean() / len(by_case)
+            resampled += sign * rng.choice(logs, (RESAMPLES, len(logs))).mean(1) / len(by_case)
     return _interval(np.exp(np.asarray(value)), np.exp(resampled), any(len(runs) > 1 for runs in ours))
+
+
+def ratio_of_means(ours: Sequence[Sequence[float]], theirs: Sequence[Sequence[float]]) -> Interval:
+    """The geometric mean over cases of our runs' mean over theirs. Every mean must be above 0.
+
+    A resampled one that is not counts as 0, so the interval may reach to 0 or to infinity.
+    """
+    rng = np.random.default_rng(0)
+    value, resampled = 0.0, np.zeros(RESAMPLES)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        for sign, by_case in ((1, ours), (-1, theirs)):
+            for runs in by_case:
+                value += sign * np.log(np.mean(runs)) / len(by_case)
+                means = rng.choice(runs, (RESAMPLES, len(runs))).mean(1)
+                resampled += sign * np.log(means.clip(0)) / len(by_case)
+    ratios = np.exp(resampled)
+    # Nothing over nothing could be any ratio, so it counts against both ends.
+    low = np.percentile(np.where(np.isnan(ratios), 0, ratios), _PERCENTILES[0], method="nearest")
+    high = np.percentile(np.where(np.isnan(ratios), np.inf, ratios), _PERCENTILES[1], method="nearest")
+    ends = (low, high) if any(len(runs) > 1 for runs in ours) else (np.nan, np.nan)
+    return Interval(*map(np.asarray, (np.exp(value), *ends)))
 
 
 def winner(scores: Mapping[str, float]) -> str | None:
