@@ -225,7 +225,7 @@ def test_a_users_function_selects_in_the_learner(registry, teacher_log, replay):
         assert set(lesson.sample(8).snapshot) == {1}
         lesson.report([0] * 250, [9])
         assert set(lesson.sample(8).snapshot) == {3}
-        assert [event.indices for event in lesson.history()] == [[1], [3]]
+        assert [event.indices for event in lesson.history() if event.kind == "selection"] == [[1], [3]]
 
 
 @pytest.mark.parametrize(
@@ -239,11 +239,11 @@ def test_a_users_function_selects_in_the_learner(registry, teacher_log, replay):
         ({"gama": 0.9}, InvalidArgumentError, "Did you mean 'gamma'"),
         ({"gamma": math.nan}, InvalidArgumentError, "gamma is nan"),
         ({"share": 1.5}, InvalidArgumentError, "share is 1.5"),
-        ({"n_step": -1}, InvalidArgumentError, "n_step cannot be -1"),
-        ({"replay": "remote"}, InvalidArgumentError, '"local" or "hosted"'),
+        ({"n_step": -1}, InvalidArgumentError, "n_step is -1"),
+        ({"replay": "remote"}, InvalidArgumentError, "'local' or 'hosted'"),
         ({"memory_limit": 100}, ResourceExhaustedError, "Use hosted replay"),
-        ({"decoded_limit": -1}, InvalidArgumentError, "number of bytes"),
-        ({"memory_limit": "4G"}, InvalidArgumentError, "number of bytes"),
+        ({"decoded_limit": -1}, InvalidArgumentError, "decoded_limit is -1"),
+        ({"memory_limit": "4G"}, InvalidArgumentError, "memory_limit is '4G'"),
         ({"preprocessing": "clipped"}, InvalidArgumentError, "Pass a dict"),
         ({"env": "CartPole-v1"}, InvalidArgumentError, "not an environment"),
         ({"env": gym.make("Blackjack-v1")}, FailedPreconditionError, "differs"),
@@ -327,7 +327,10 @@ def test_a_capacity_that_holds_no_whole_row_is_refused_but_a_stored_one_resumes(
     Player(env).play(smallest, 10)
     assert set(smallest.sample(100).key) == {28, 29, 30, 31}
 
+    one_lane = describe(Counting()).layout
     with monkeypatch.context() as unchecked:
-        unchecked.setattr(progress, "with_defaults", lambda given, _, fill=progress.with_defaults: fill(given, 1))
+        unchecked.setattr(
+            progress, "with_defaults", lambda given, _, fill=progress.with_defaults: fill(given, one_lane)
+        )
         state = registry.lesson(None, env, n_step=3, capacity=11).state_dict()
     assert registry.lesson(None, env, capacity=11, resume=state).steps == 0

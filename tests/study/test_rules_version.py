@@ -4,6 +4,8 @@ import random
 from hashlib import sha256
 from itertools import product
 
+from tests.counting import Counting
+from zpdrl.client.environments.description import describe
 from zpdrl.registry.api import progress
 from zpdrl.teaching import RULES_VERSION, blend, windows
 from zpdrl.v1 import resources_pb2 as pb
@@ -15,11 +17,12 @@ BEHAVIOUR = {1: "c91de6a747dbf151"}
 def lessons(rng):
     """Every decision for students who rise past their teachers and fall back, with ties among scores and rewards."""
     strategies, syncs = ("zone", "best", "random", "ahead:0", "ahead:3"), ("fixed", "adaptive", "adaptive-paper")
+    layout = describe(Counting()).layout
     for strategy, sync, recovers, snapshots in product(strategies, syncs, (True, False), (1, 6, 60)):
         ladder = [pb.Snapshot(index=i, score=100 * i // snapshots + rng.randrange(25)) for i in range(snapshots)]
         settings = pb.LessonSettings(strategy=strategy, sync=f"{sync}:4", share_recovers=recovers)
         settings.MergeFrom(pb.LessonSettings(anneal_steps=40, share_floor=0.1, score_window=3, max_holds=2))
-        lesson = pb.Lesson(teacher_id="teacher", settings=progress.with_defaults(settings, lanes=1))
+        lesson = pb.Lesson(teacher_id="teacher", settings=progress.with_defaults(settings, layout))
         events = progress.begin(lesson, ladder)
         for skill in [*range(0, 160, 4), *range(160, 40, -8)]:
             rewards = [rng.randrange(2) for _ in range(5)]

@@ -3,12 +3,11 @@
 import uuid
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from zpdrl.client.environments.description import Description, as_declared, describe
 from zpdrl.client.lesson.lesson import Lesson
-from zpdrl.client.lesson.options import LearnerOptions
-from zpdrl.client.lesson.reporter import StrategyFunction
+from zpdrl.client.lesson.options import LessonKeywords, parse_keywords
 from zpdrl.client.lifecycle import endings, resuming, state
 from zpdrl.client.queries.catalogue import Catalogue, Words, one_or_more
 from zpdrl.client.recording.recorder import Recorder
@@ -21,10 +20,8 @@ from zpdrl.errors import (
 )
 from zpdrl.experience.schema.layout import Layout
 from zpdrl.v1 import registry_pb2 as pb
-from zpdrl.v1 import resources_pb2, teaching_pb2
+from zpdrl.v1 import teaching_pb2
 from zpdrl.v1.experience_pb2 import Environment
-
-_REPLAYS = {None: None, "local": resources_pb2.REPLAY_LOCAL, "hosted": resources_pb2.REPLAY_HOSTED}
 
 
 class Registry(Catalogue):
@@ -85,32 +82,22 @@ class Registry(Catalogue):
         teacher: str | None,
         env: Any,
         *,
-        strategy: str | StrategyFunction | None = None,
-        replay: str | None = None,
         name: str = "",
-        report_every: int = 250,
-        priority_exponent: float = 0.5,
-        memory_limit: int | None = None,
-        decoded_limit: int | None = None,
         preprocessing: Mapping[str, object] | None = None,
         allow_different: Words = (),
         resume: Mapping[str, bytes] | None = None,
         guard: resuming.Guard = None,
-        **settings: Any,
+        **settings: Unpack[LessonKeywords],
     ) -> Lesson:
         """Starts a lesson, or resumes one from its `state_dict()`. With no teacher it gives replay and sync alone.
 
-        `strategy` defaults to "zone" and `replay` to "local". `settings` are those of zpdrl.v1.LessonSettings: sync,
-        seed, gamma, n_step, capacity, share, anneal_steps, share_floor, share_recovers, min_episodes, score_window and
-        max_holds. `allow_different` names what differs from the teacher's environment on purpose, such as "gravity".
+        docs/sdk.md describes the `settings`. One that is left out has its default, or in a resume its saved value.
+        `allow_different` names what differs on purpose, such as "gravity": from the teacher's environment, or in a
+        resume from the lesson's own. `guard` is as a recorder's.
         """
-        if replay not in _REPLAYS:
-            raise InvalidArgumentError(f'replay is {replay!r}. Use "local" or "hosted".')
         if teacher == "":
             raise InvalidArgumentError("The teacher's name is empty. Pass None for a lesson with no teacher.")
-        function, rule = (strategy, "manual") if callable(strategy) else (None, strategy)
-        options = LearnerOptions(function, report_every, priority_exponent, memory_limit, decoded_limit)
-        chosen = build(resources_pb2.LessonSettings, strategy=rule, replay=_REPLAYS[replay], **settings)
+        chosen, options, strategy = parse_keywords(settings)
         saved = state.nothing() if resume is None else state.load("lesson", resume)
         if resume is None:
             taught_by = None if teacher is None else self.teacher(teacher)
@@ -120,25 +107,23 @@ class Registry(Catalogue):
             # That teacher has lost the game's score, so the student is scored on the same scale.
             preprocessing = {"score": "learning", **as_declared(preprocessing)}
         description = describe(env, preprocessing)
-        environment = description.layout.environment
-
+        request = build(
+            teaching_pb2.OpenLessonRequest,
+            teacher=taught_by and taught_by.id,
+            environment=description.layout.environment,
+            settings=chosen,
+            name=name,
+            allow_different=one_or_more(allow_different),
+            id=uuid.uuid4().hex,
+        )
         if resume is None:
             endings.end_dropped()
-            request = build(
-                teaching_pb2.OpenLessonRequest,
-                teacher=taught_by and taught_by.id,
-                environment=environment,
-                settings=chosen,
-                name=name,
-                allow_different=one_or_more(allow_different),
-                id=uuid.uuid4().hex,
-            )
             opened = self._rpc.call(teaching_pb2.OpenLessonResponse, request).lesson
         else:
-            opened = resuming.resume_lesson(self._rpc, saved, chosen, environment, guard)
+            opened = resuming.resume_lesson(self._rpc, saved, request, guard)
         try:
             arguments = {"teacher": teacher} | resuming.arguments_of(opened.settings)
-            return Lesson(self._rpc, opened, description, options, arguments, saved)
+            return Lesson(self._rpc, opened, description, options, strategy, arguments, saved)
         except Exception:
             if resume is None:
                 with suppress(ZpdrlError):

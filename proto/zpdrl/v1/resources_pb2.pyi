@@ -327,7 +327,9 @@ global___Selection = Selection
 
 @typing.final
 class LessonSettings(google.protobuf.message.Message):
-    """How a lesson teaches. A field left unset takes its default, and the registry returns them all set."""
+    """How a lesson teaches. A field left unset takes its default, and the registry returns them all set.
+    Two defaults depend on whether the observations are vectors, or have a grid or a picture among their fields.
+    """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -348,7 +350,7 @@ class LessonSettings(google.protobuf.message.Message):
     strategy: builtins.str
     """"zone" (default), "ahead:K", "best", "random", or "manual" for a client that calls SetSelection."""
     sync: builtins.str
-    """"fixed:C", "adaptive:C" or "adaptive-paper:C", with C in steps. Default "fixed:1000"."""
+    """"fixed:C", "adaptive:C" or "adaptive-paper:C", with C in steps. Default "fixed:100" for vectors, or "fixed:1000"."""
     seed: builtins.int
     """Seeds "random" and hosted batches. Default 0."""
     gamma: builtins.float
@@ -360,9 +362,11 @@ class LessonSettings(google.protobuf.message.Message):
     share: builtins.float
     """The teacher's share of each batch, from 0 to 1. Default 0.5."""
     anneal_steps: builtins.int
-    """Steps over which the share falls to its floor, once the student has reached the best snapshot. Default 100,000."""
+    """Steps over which the share falls to its floor, once the student has reached the best snapshot.
+    Default 20,000 for vectors, or 200,000.
+    """
     share_floor: builtins.float
-    """Where the share stops falling. Default 0."""
+    """Where the share stops falling, at most `share`. Default 0."""
     share_recovers: builtins.bool
     """Whether the share climbs back while the student is below the best snapshot again. Default true."""
     min_episodes: builtins.int

@@ -445,6 +445,7 @@ class ResumeLessonRequest(google.protobuf.message.Message):
     CHECKPOINT_FIELD_NUMBER: builtins.int
     ENVIRONMENT_FIELD_NUMBER: builtins.int
     PRESENT_EPOCH_FIELD_NUMBER: builtins.int
+    ALLOW_DIFFERENT_FIELD_NUMBER: builtins.int
     present_epoch: builtins.int
     """If set, the call is ABORTED in any other epoch. So a resume that arrives late cannot fence a newer one."""
     @property
@@ -455,15 +456,20 @@ class ResumeLessonRequest(google.protobuf.message.Message):
     def environment(self) -> zpdrl.v1.experience_pb2.Environment:
         """If set, it must agree with the lesson's."""
 
+    @property
+    def allow_different(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """What may differ between `environment` and the lesson's, named as in OpenLessonRequest."""
+
     def __init__(
         self,
         *,
         checkpoint: global___Checkpoint | None = ...,
         environment: zpdrl.v1.experience_pb2.Environment | None = ...,
         present_epoch: builtins.int | None = ...,
+        allow_different: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_present_epoch", b"_present_epoch", "checkpoint", b"checkpoint", "environment", b"environment", "present_epoch", b"present_epoch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_present_epoch", b"_present_epoch", "checkpoint", b"checkpoint", "environment", b"environment", "present_epoch", b"present_epoch"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_present_epoch", b"_present_epoch", "allow_different", b"allow_different", "checkpoint", b"checkpoint", "environment", b"environment", "present_epoch", b"present_epoch"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_present_epoch", b"_present_epoch"]) -> typing.Literal["present_epoch"] | None: ...
 
 global___ResumeLessonRequest = ResumeLessonRequest

@@ -11,7 +11,7 @@ from zpdrl.client.environments.description import Description
 from zpdrl.client.environments.observer import Info, Observer
 from zpdrl.client.lesson.options import LearnerOptions
 from zpdrl.client.lesson.prefetch import Prefetcher
-from zpdrl.client.lesson.reporter import Reporter
+from zpdrl.client.lesson.reporter import Reporter, StrategyFunction
 from zpdrl.client.lifecycle import state
 from zpdrl.client.lifecycle.endings import Run
 from zpdrl.client.queries.views import Episode, Event, Selection
@@ -49,6 +49,7 @@ class Lesson(Run):
         lesson: resources_pb2.Lesson,
         description: Description,
         options: LearnerOptions,
+        strategy: StrategyFunction | None,
         arguments: Mapping[str, Any],
         saved: state.Saved,
     ) -> None:
@@ -63,7 +64,7 @@ class Lesson(Run):
         fields = zip(layout.action, teacher.environment.action if teacher else (), strict=False)
         self._unbounded_actions = [spec for spec, field in fields if not (field.low and field.high)]
         ladder = [snapshot.score for snapshot in teacher.snapshots] if teacher else []
-        self._reporter = Reporter(rpc, lesson, options.report_every, ladder, options.strategy, saved)
+        self._reporter = Reporter(rpc, lesson, options.report_every, ladder, strategy, saved)
         self._replay: Replay
         if lesson.replay_id:
             self._replay = HostedReplay(rpc, lesson, layout, saved.parts)

@@ -50,12 +50,15 @@ def resume_recording(rpc: Rpc, saved: Saved, name: str, environment: Environment
     return _swap(rpc, registry_pb2.ResumeRecordingResponse, request, lambda: len(present().cuts), guard).recording
 
 
-def resume_lesson(rpc: Rpc, saved: Saved, settings: LessonSettings, environment: Environment, guard: Guard) -> Lesson:
-    _require_same(saved.header["arguments"], arguments_of(settings))
-    if saved.header["arguments"]["strategy"] == "manual" and not settings.HasField("strategy"):
+def resume_lesson(rpc: Rpc, saved: Saved, wanted: teaching_pb2.OpenLessonRequest, guard: Guard) -> Lesson:
+    """`wanted` has the settings that the caller gave, the environment, and what may differ in it."""
+    _require_same(saved.header["arguments"], arguments_of(wanted.settings))
+    if saved.header["arguments"]["strategy"] == "manual" and not wanted.settings.HasField("strategy"):
         raise FailedPreconditionError("The lesson's strategy is a function. Pass it again to resume.")
     checkpoint = teaching_pb2.Checkpoint.FromString(saved.parts["checkpoint"])
-    request = teaching_pb2.ResumeLessonRequest(checkpoint=checkpoint, environment=environment)
+    request = teaching_pb2.ResumeLessonRequest(
+        checkpoint=checkpoint, environment=wanted.environment, allow_different=wanted.allow_different
+    )
 
     def epoch() -> int:
         lookup = teaching_pb2.GetLessonRequest(lesson=checkpoint.lesson_id)

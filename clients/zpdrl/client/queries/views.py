@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from zpdrl.experience.schema.array_spec import Array
+from zpdrl.teaching.messages import from_message
 from zpdrl.v1 import resources_pb2 as pb
 
 
@@ -118,7 +119,6 @@ class LessonSummary:
 
     @classmethod
     def of(cls, message: pb.Lesson) -> "LessonSummary":
-        settings = {field.name: value for field, value in message.settings.ListFields()}
         return cls(
             message.id,
             message.name,
@@ -130,7 +130,7 @@ class LessonSummary:
             message.score if message.HasField("score") else None,
             message.share,
             Selection.of(message.progress.selection) if message.progress.HasField("selection") else None,
-            settings | {"replay": "hosted" if message.settings.replay == pb.REPLAY_HOSTED else "local"},
+            from_message(message.settings),
             message.create_time,
             message.teacher_id or None,
             message.running,

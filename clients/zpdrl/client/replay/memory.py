@@ -135,7 +135,7 @@ class ReplayBuffer:
 class TeacherCache:
     """The selected snapshots of a teacher. Each is fetched once, unless the cache outgrows its limit."""
 
-    def __init__(self, rpc: Rpc, teacher: Recording, n_step: int, memory_limit: int | None) -> None:
+    def __init__(self, rpc: Rpc, teacher: Recording, n_step: int, memory_limit: float | None) -> None:
         self._rpc, self._teacher, self._n_step = rpc, teacher, n_step
         self._limit = memory_limit or min(memory_bytes(), address_space_left()) // 2
         self._layout = Layout(teacher.environment)

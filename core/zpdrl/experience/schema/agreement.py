@@ -37,22 +37,28 @@ def space_differences(stored: Environment, given: Environment) -> list[Differenc
 
 def require_agreement(stored: Environment, label: str, given: Environment, allowed: Collection[str] = ()) -> None:
     """Refuses a student's environment unless it is its teacher's, but for the `allowed` differences of task."""
-    spaces = space_differences(stored, given)
-    task = [each for each in task_differences(stored, given) if each.name not in allowed]
+    task, spaces = _not_allowed(stored, given, allowed), space_differences(stored, given)
     remedy = "Use the same game, arguments, spaces and wrappers"
-    if not spaces:
-        names = [each.name for each in task]
-        flags = " ".join(f"--allow-different {name}" for name in names)
-        remedy += f". If the difference is intended, say so with {flags}, or in Python allow_different={names}"
-    _refuse(stored, label, given, task + spaces, remedy)
+    _refuse(stored, label, given, task + spaces, remedy if spaces else remedy + _how_to_allow(task))
 
 
-def require_same(stored: Environment, label: str, given: Environment) -> None:
-    """Refuses to continue a recording or a lesson in another environment than it began in."""
-    differences = task_differences(stored, given) + space_differences(stored, given)
+def require_same(stored: Environment, label: str, given: Environment, allowed: Collection[str] | None = None) -> None:
+    """Refuses to go on in another environment. A lesson may have `allowed` differences of task, a recording none."""
+    task, layout = _not_allowed(stored, given, allowed or ()), space_differences(stored, given)
     if (stored.lanes or 1) != (given.lanes or 1):
-        differences.append(Difference("lanes", str(stored.lanes or 1), str(given.lanes or 1)))
-    _refuse(stored, label, given, differences, "Resume in the environment that it began in")
+        layout.append(Difference("lanes", str(stored.lanes or 1), str(given.lanes or 1)))
+    remedy = "Resume in the environment that it began in"
+    _refuse(stored, label, given, task + layout, remedy if layout or allowed is None else remedy + _how_to_allow(task))
+
+
+def _not_allowed(stored: Environment, given: Environment, allowed: Collection[str]) -> list[Difference]:
+    return [each for each in task_differences(stored, given) if each.name not in allowed]
+
+
+def _how_to_allow(task: list[Difference]) -> str:
+    names = [each.name for each in task]
+    flags = " ".join(f"--allow-different {name}" for name in names)
+    return f". If the difference is intended, say so with {flags}, or in Python allow_different={names}"
 
 
 def _refuse(stored: Environment, label: str, given: Environment, differences: list[Difference], remedy: str) -> None:

@@ -7,12 +7,11 @@ from gymnasium import spaces
 
 from zpdrl.client.environments.spaces import Flattening, parts_of
 from zpdrl.errors import InvalidArgumentError
+from zpdrl.experience.schema.pictures import family_of_shape
 
 Family = Literal["vector", "grid", "pixels", "atari"]
 
 ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-_SMALLEST_PIXELS = 36  # below this, the Nature network's convolutions leave nothing
-_SMALLEST_GRID = 3
 
 
 class NetworkView:
@@ -38,19 +37,9 @@ class NetworkView:
             self.space, self.convert = flattening.flat_space, flattening.flatten
 
 
-def height_axis(shape: tuple[int, ...]) -> int:
-    """Height and width are the neighbouring axes with the largest area; all the others are channels."""
-    return max(range(len(shape) - 1), key=lambda axis: shape[axis] * shape[axis + 1])
-
-
 def family_of(space: spaces.Space[Any]) -> Family:
     """Whether observations are pictures, small grids of channels, or just numbers. A dict goes by its largest."""
     if isinstance(space, spaces.Dict):
         families = {family_of(part) for part in space.values()}
         return "pixels" if "pixels" in families else "grid" if "grid" in families else "vector"
-    if not isinstance(space, spaces.Box) or not 2 <= len(space.shape) <= 4:
-        return "vector"
-    side = min(space.shape[height_axis(space.shape) :][:2])
-    if side >= _SMALLEST_PIXELS:
-        return "pixels"
-    return "grid" if len(space.shape) == 3 and side >= _SMALLEST_GRID else "vector"
+    return family_of_shape(space.shape) if isinstance(space, spaces.Box) else "vector"

@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from torch.compiler import is_exporting
 from torch.nn import functional
 
-from zpdrl.learner.environments.observations import family_of, height_axis
+from zpdrl.experience.schema.pictures import height_axis
+from zpdrl.learner.environments.observations import family_of
 
 # Filters, kernel, stride, and the padding that keeps the output at input / stride.
 _CONVOLUTIONS = {

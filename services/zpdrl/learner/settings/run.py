@@ -11,7 +11,7 @@ from zpdrl.learner.environments.identity import Family, Identity, identify
 from zpdrl.learner.settings.schedule import Schedule
 from zpdrl.learner.settings.strategies import load_strategy
 from zpdrl.settings import Count, Fraction, PositiveCount
-from zpdrl.teaching.settings import PICTURE_DEFAULTS, LessonSettings
+from zpdrl.teaching.settings import PICTURE_DEFAULTS, PRIORITY_EXPONENT, LessonSettings
 
 Layer = dict[str, Any]
 
@@ -79,7 +79,7 @@ class Settings(LessonSettings):
     update_every: PositiveCount = 2
     batch_size: PositiveCount = 64
     prioritized: bool = False
-    priority_exponent: Fraction = 0.5
+    priority_exponent: Fraction = PRIORITY_EXPONENT
     priority_beta: str = "0:0.4,100%:1"
 
     # Atari only

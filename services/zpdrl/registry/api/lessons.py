@@ -33,7 +33,7 @@ class Lessons:
     def open_lesson(self, request: pb.OpenLessonRequest) -> pb.OpenLessonResponse:
         if request.name:
             writers.check_name(request.name)
-        settings = progress.with_defaults(request.settings, Layout(request.environment).lanes)
+        settings = progress.with_defaults(request.settings, Layout(request.environment))
         lesson = Lesson(
             id=writers.new_id(request.id),
             name=request.name,
@@ -128,7 +128,7 @@ class Lessons:
         with self._store.write() as txn:
             lesson = catalogue.find_ongoing_lesson(txn, checkpoint.lesson_id, present)
             if request.HasField("environment"):
-                require_same(lesson.environment, label(lesson), request.environment)
+                require_same(lesson.environment, label(lesson), request.environment, request.allow_different)
             steps = checkpoint.progress.steps
             writers.start_epoch(label(lesson), lesson.cuts, lesson.progress.steps, checkpoint.epoch, steps)
             progress.check_restored(checkpoint.progress, lesson, _ladder(txn, lesson))

@@ -2,53 +2,27 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import asdict
 
 from zpdrl.errors import InvalidArgumentError
+from zpdrl.experience.schema.layout import Layout
+from zpdrl.experience.schema.pictures import family_of_shape
 from zpdrl.teaching import Choice, Strategy, select, selection
 from zpdrl.teaching.blend import Annealing
+from zpdrl.teaching.messages import as_message, from_message
+from zpdrl.teaching.settings import lesson_settings
 from zpdrl.teaching.sync import RewardQueue, SyncRule, push
 from zpdrl.v1 import resources_pb2 as pb
 
 Ladder = Sequence[pb.Snapshot]
 
-_DEFAULTS = pb.LessonSettings(
-    strategy="zone",
-    sync="fixed:1000",
-    seed=0,
-    gamma=0.99,
-    n_step=1,
-    capacity=100_000,
-    share=0.5,
-    anneal_steps=100_000,
-    share_floor=0.0,
-    share_recovers=True,
-    min_episodes=10,
-    score_window=100,
-    max_holds=4,
-    replay=pb.REPLAY_LOCAL,
-)
-_RANGES = {
-    "gamma": (0, 1),
-    "n_step": (1, 100),
-    "capacity": (1, 10**10),
-    "share": (0, 1),
-    "anneal_steps": (1, 10**15),
-    "share_floor": (0, 1),
-    "min_episodes": (1, 10**9),
-    "score_window": (1, 10_000),
-    "replay": (pb.REPLAY_LOCAL, pb.REPLAY_HOSTED),
-}
 
-
-def with_defaults(given: pb.LessonSettings, lanes: int) -> pb.LessonSettings:
-    settings = pb.LessonSettings()
-    settings.MergeFrom(_DEFAULTS)
-    settings.MergeFrom(given)
+def with_defaults(given: pb.LessonSettings, layout: Layout) -> pb.LessonSettings:
+    """All the settings of a lesson in this environment, checked, and each in its one spelling."""
+    pictures = any(family_of_shape(spec.shape) != "vector" for spec in layout.obs)
+    settings, lanes = as_message(asdict(lesson_settings(from_message(given), pictures))), layout.lanes
     settings.strategy = str(Strategy.parse(settings.strategy))
     settings.sync = str(SyncRule.parse(settings.sync))
-    for name, (low, high) in _RANGES.items():
-        if not low <= getattr(settings, name) <= high:
-            raise InvalidArgumentError(f"{name} is {getattr(settings, name)}. Use a value from {low} to {high:,}.")
     if settings.capacity < (least := lanes * settings.n_step):
         raise InvalidArgumentError(
             f"capacity is {settings.capacity:,}, too small to hold a whole row of the student's. Use at least n_step "
