@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from zpdrl.errors import InvalidArgumentError
 from zpdrl.teaching import Strategy, select
-from zpdrl.teaching.selection import by_hand, closest, is_due
+from zpdrl.teaching.selection import by_hand, choose
+from zpdrl.teaching.selectors import Ahead, Candidate, StudentReport, closest
 
 LADDER = [-21.0, -15.0, -3.0, 8.0, 19.0, 12.0]
 
@@ -62,7 +63,18 @@ def test_zone_never_teaches_from_below_while_one_is_above(ladder, reward):
     [(-16, -14, True), (-14, -13, False), (-13, -8, True), (-14, -20, False), (-16, -15, False)],
 )
 def test_the_paper_selects_again_on_crossing_the_match_or_changing_it_from_above(before, now, due):
-    assert is_due(Strategy.parse("ahead:2"), LADDER, 1, before, now) is due
+    assert Ahead(2).is_due([*map(Candidate, LADDER)], 1, StudentReport(before), StudentReport(now)) is due
+
+
+def test_any_selectors_weights_become_a_distribution_with_a_reason():
+    class ByEpisodes:
+        def weigh(self, candidates, student):
+            more = {i: each.episodes for i, each in enumerate(candidates) if each.episodes > student.episodes}
+            return more, "these have played more"
+
+    choice = choose(ByEpisodes(), [Candidate(1, 30), Candidate(9, 2), Candidate(5, 10)], StudentReport(8, episodes=4))
+    assert (choice.matched, choice.indices, choice.weights) == (1, (0, 2), (0.75, 0.25))
+    assert choice.reason == "Score 8 matches snapshot 1 (9); these have played more."
 
 
 def test_case_and_spaces_in_a_strategy_do_not_matter():

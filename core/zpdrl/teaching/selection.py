@@ -1,15 +1,12 @@
 """Which snapshots a student learns from."""
 
 import math
-import random
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from zpdrl.errors import InvalidArgumentError, did_you_mean
-
-ZONE_MIN_GAIN = 0.7
-ZONE_WIDTH = 10
+from zpdrl.teaching.selectors import Ahead, Best, Candidate, RandomAbove, Selector, StudentReport, Zone, closest
 
 
 @dataclass(frozen=True)
@@ -24,6 +21,8 @@ class Choice:
 
 @dataclass(frozen=True)
 class Strategy:
+    """The `strategy` setting, parsed."""
+
     name: str
     ahead: int = 0
 
@@ -39,6 +38,16 @@ class Strategy:
             + did_you_mean(spelling[:80], ["zone", "best", "random", "ahead:5"])
         )
 
+    def selector(self, seed: int | str | None = None) -> Selector | None:
+        """None for `manual`, whose client selects."""
+        built_in: dict[str, Selector] = {
+            "zone": Zone(),
+            "best": Best(),
+            "random": RandomAbove(seed),
+            "ahead": Ahead(self.ahead),
+        }
+        return built_in.get(self.name)
+
     def __str__(self) -> str:
         return f"ahead:{self.ahead}" if self.name == "ahead" else self.name
 
@@ -46,23 +55,6 @@ class Strategy:
 def level(scores: Sequence[float], own_score: float, episodes: int, min_episodes: int) -> float:
     """The score that selection goes by: the first snapshot's, until enough episodes have ended to rule out luck."""
     return scores[0] if scores and episodes < min_episodes else own_score
-
-
-def closest(scores: Sequence[float], reward: float) -> int:
-    """Index of the snapshot on a par with the student. A tie goes to the earlier one."""
-    return min(range(len(scores)), key=lambda i: abs(scores[i] - reward))
-
-
-def zone(scores: Sequence[float], reward: float) -> dict[int, float]:
-    """The snapshots that have the most to show, each weighted by its lead over the student.
-
-    A student that imitates gets no further than its teachers, so the band is narrow: leads of at least 70% of the best
-    one's. It is a band, because several snapshots show more states than one, and one score may be luck.
-    """
-    leads = {i: score - reward for i, score in enumerate(scores)}
-    least = ZONE_MIN_GAIN * max(leads.values())
-    band = sorted((i for i, lead in leads.items() if lead > 0 and lead >= least), key=lambda i: (-leads[i], -i))
-    return {i: leads[i] for i in sorted(band[:ZONE_WIDTH])}
 
 
 def select(
@@ -74,28 +66,17 @@ def select(
         raise InvalidArgumentError("Selection needs at least one snapshot score, and every score must be finite.")
     if not math.isfinite(reward):
         raise InvalidArgumentError(f"The student's score is {reward}. Pass a finite number.")
-    if rule.name == "manual":
+    if not (selector := rule.selector(seed)):
         raise InvalidArgumentError("manual is for lessons whose client selects. Use zone, best, random or ahead:K.")
+    return choose(selector, [Candidate(score) for score in scores], StudentReport(reward))
 
-    matched = closest(scores, reward)
-    best = max(range(len(scores)), key=scores.__getitem__)
-    above = [i for i, score in enumerate(scores) if score > reward]
-    if rule.name == "ahead":
-        index = min(matched + rule.ahead, len(scores) - 1)
-        capped = "" if index == matched + rule.ahead else ", capped at the last,"
-        weights, why = {index: 1.0}, f"{rule.ahead} ahead{capped} is snapshot {index} ({scores[index]:.5g})"
-    elif rule.name == "best":
-        weights, why = {best: 1.0}, f"the best is snapshot {best} ({scores[best]:.5g})"
-    elif not above:
-        weights, why = {best: 1.0}, f"none is above, so it takes the best, snapshot {best} ({scores[best]:.5g})"
-    elif rule.name == "random":
-        index = random.Random(None if seed is None else str(seed)).choice(above)
-        weights, why = {index: 1.0}, f"snapshot {index} ({scores[index]:.5g}) is drawn from the {len(above)} above"
-    else:
-        weights = zone(scores, reward)
-        band = [scores[i] for i in weights]
-        why = f"the zone is {len(band)} of the {len(above)} above ({min(band):.5g} to {max(band):.5g})"
-    return _choice(matched, weights, f"Score {reward:.5g} matches snapshot {matched} ({scores[matched]:.5g}); {why}.")
+
+def choose(selector: Selector, candidates: Sequence[Candidate], student: StudentReport) -> Choice:
+    """A selector's weights as a distribution, with the match and the whole reason."""
+    matched = closest([each.score for each in candidates], student.score)
+    weights, why = selector.weigh(candidates, student)
+    reason = f"Score {student.score:.5g} matches snapshot {matched} ({candidates[matched].score:.5g}); {why}."
+    return _choice(matched, weights, reason)
 
 
 def by_hand(scores: Sequence[float], reward: float, weights: Sequence[float], reason: str) -> Choice:
@@ -106,19 +87,6 @@ def by_hand(scores: Sequence[float], reward: float, weights: Sequence[float], re
             f"least one above 0. Got {len(weights)}: {list(weights[:30])}."
         )
     return _choice(closest(scores, reward), {i: weight for i, weight in enumerate(weights) if weight}, reason)
-
-
-def is_due(strategy: Strategy, scores: Sequence[float], matched: int, before: float, now: float) -> bool:
-    """Whether to select again, now that the student's score has gone from `before` to `now`.
-
-    `zone` follows every change. The paper's strategies wait until the score crosses the matched snapshot's upwards,
-    or is above it and matches another.
-    """
-    if strategy.name == "manual":
-        return False
-    if strategy.name == "zone":
-        return now != before
-    return now > scores[matched] and (before <= scores[matched] or closest(scores, now) != matched)
 
 
 def _choice(matched: int, weights: dict[int, float], reason: str) -> Choice:

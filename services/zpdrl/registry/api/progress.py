@@ -7,9 +7,10 @@ from dataclasses import asdict
 from zpdrl.errors import InvalidArgumentError
 from zpdrl.experience.schema.layout import Layout
 from zpdrl.experience.schema.pictures import family_of_shape
-from zpdrl.teaching import Choice, Strategy, select, selection
+from zpdrl.teaching import Choice, Strategy, selection
 from zpdrl.teaching.blend import Annealing
 from zpdrl.teaching.messages import as_message, from_message
+from zpdrl.teaching.selectors import Candidate, Selector, StudentReport
 from zpdrl.teaching.settings import lesson_settings
 from zpdrl.teaching.sync import RewardQueue, SyncRule, push
 from zpdrl.v1 import resources_pb2 as pb
@@ -43,7 +44,8 @@ def level(lesson: pb.Lesson, ladder: Ladder) -> float:
 
 def begin(lesson: pb.Lesson, ladder: Ladder) -> list[pb.Event]:
     refresh(lesson)
-    return _select(lesson, ladder) if ladder and lesson.settings.strategy != "manual" else []
+    selector = _selector(lesson)
+    return _select(lesson, ladder, selector) if ladder and selector else []
 
 
 def advance(lesson: pb.Lesson, ladder: Ladder, rewards: Sequence[float], scores: Sequence[float]) -> list[pb.Event]:
@@ -55,7 +57,7 @@ def advance(lesson: pb.Lesson, ladder: Ladder, rewards: Sequence[float], scores:
     if queue.old_sum is not None:
         progress.old_sum = queue.old_sum
 
-    before = level(lesson, ladder)
+    before = _report(lesson, ladder)
     progress.steps += len(rewards)
     progress.episodes += len(scores)
     progress.recent_scores[:] = [*progress.recent_scores, *scores][-settings.score_window :]
@@ -66,12 +68,11 @@ def advance(lesson: pb.Lesson, ladder: Ladder, rewards: Sequence[float], scores:
         for check in checks
     ]
     if ladder:
-        ladder_scores = [snapshot.score for snapshot in ladder]
-        reached = progress.episodes >= settings.min_episodes and lesson.score >= max(ladder_scores)
+        reached = progress.episodes >= settings.min_episodes and lesson.score >= max(each.score for each in ladder)
         progress.annealing = _annealing(settings).is_falling(progress.annealing, reached)
-        strategy = Strategy.parse(settings.strategy)
-        if selection.is_due(strategy, ladder_scores, progress.selection.matched, before, level(lesson, ladder)):
-            events += _select(lesson, ladder)
+        selector, now = _selector(lesson), _report(lesson, ladder)
+        if selector and selector.is_due(_candidates(ladder), progress.selection.matched, before, now):
+            events += _select(lesson, ladder, selector)
     return events
 
 
@@ -108,10 +109,20 @@ def check_restored(progress: pb.Progress, lesson: pb.Lesson, ladder: Ladder) -> 
         raise InvalidArgumentError("The checkpoint does not fit its lesson. Pass it as the registry returned it.")
 
 
-def _select(lesson: pb.Lesson, ladder: Ladder) -> list[pb.Event]:
-    seed = f"{lesson.settings.seed}:{lesson.progress.selections}"
-    scores = [snapshot.score for snapshot in ladder]
-    return adopt(lesson, ladder, select(scores, level(lesson, ladder), lesson.settings.strategy, seed))
+def _selector(lesson: pb.Lesson) -> Selector | None:
+    return Strategy.parse(lesson.settings.strategy).selector(f"{lesson.settings.seed}:{lesson.progress.selections}")
+
+
+def _candidates(ladder: Ladder) -> list[Candidate]:
+    return [Candidate(each.score, each.episodes, each.stop - each.start) for each in ladder]
+
+
+def _report(lesson: pb.Lesson, ladder: Ladder) -> StudentReport:
+    return StudentReport(level(lesson, ladder), lesson.progress.episodes, lesson.progress.steps)
+
+
+def _select(lesson: pb.Lesson, ladder: Ladder, selector: Selector) -> list[pb.Event]:
+    return adopt(lesson, ladder, selection.choose(selector, _candidates(ladder), _report(lesson, ladder)))
 
 
 def _annealing(settings: pb.LessonSettings) -> Annealing:
