@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from zpdrl.client.environments.description import Description
 from zpdrl.client.environments.observer import Info, Observer
+from zpdrl.client.lesson.batch_sampler import BatchSampler
 from zpdrl.client.lesson.options import LearnerOptions
-from zpdrl.client.lesson.prefetch import Prefetcher
 from zpdrl.client.lesson.reporter import Reporter, StrategyFunction
+from zpdrl.client.lesson.step_writer import StepWriter
 from zpdrl.client.lifecycle import state
 from zpdrl.client.lifecycle.endings import Run
 from zpdrl.client.queries.views import Episode, Event, Selection
@@ -20,20 +20,13 @@ from zpdrl.client.replay.hosted import HostedReplay
 from zpdrl.client.replay.local import LocalReplay
 from zpdrl.client.replay.memory import TeacherCache, decoded_bytes
 from zpdrl.client.transport.interrupts import uninterrupted
-from zpdrl.client.transport.outbox import MOST_REQUESTS
 from zpdrl.client.transport.rpc import Rpc
 from zpdrl.errors import AbortedError, FailedPreconditionError, InvalidArgumentError, ZpdrlError
-from zpdrl.experience.encoding.checks import check_rewards
 from zpdrl.experience.sampling.batch import Batch
 from zpdrl.experience.schema.array_spec import as_array
 from zpdrl.v1 import resources_pb2
 from zpdrl.v1 import teaching_pb2 as pb
 from zpdrl.v1.registry_pb2 import GetRecordingRequest, GetRecordingResponse
-
-# Batches drawn ahead are dropped once the replay has grown by this part of itself.
-_STALE_FRACTION = 16
-# Far from the blended batches' cursor, so that the two draw different rows.
-_FIRST_TEACHER_BATCH = 1 << 62
 
 
 def history(rpc: Rpc, request: pb.ListEventsRequest) -> list[Event]:
@@ -41,7 +34,7 @@ def history(rpc: Rpc, request: pb.ListEventsRequest) -> list[Event]:
 
 
 class Lesson(Run):
-    """Made by `Registry.lesson`. For use from one thread."""
+    """Takes a student's steps and gives its batches. Made by `Registry.lesson`, for use from one thread."""
 
     def __init__(
         self,
@@ -54,15 +47,10 @@ class Lesson(Run):
         saved: state.Saved,
     ) -> None:
         self.id, self._rpc, self._arguments = lesson.id, rpc, arguments
-        self._settings, layout = lesson.settings, description.layout
-        self._description, self._observer = description, Observer(description)
+        self._hosted, self._observer, layout = bool(lesson.replay_id), Observer(description), description.layout
         teacher = None
         if lesson.teacher_id:
             teacher = rpc.call(GetRecordingResponse, GetRecordingRequest(recording=lesson.teacher_id)).recording
-        self._has_teacher, self._hosted = teacher is not None, bool(lesson.replay_id)
-        # An imported teacher may not know its action space, and then only its rows can show that they do not fit.
-        fields = zip(layout.action, teacher.environment.action if teacher else (), strict=False)
-        self._unbounded_actions = [spec for spec, field in fields if not (field.low and field.high)]
         ladder = [snapshot.score for snapshot in teacher.snapshots] if teacher else []
         self._reporter = Reporter(rpc, lesson, options.report_every, ladder, strategy, saved)
         self._replay: Replay
@@ -74,24 +62,18 @@ class Lesson(Run):
             self._replay = LocalReplay(
                 lesson, layout, self._reporter, cache, options.priority_exponent, limit, saved.parts
             )
-        self._blended = Prefetcher(layout, partial(self._replay.draw, False), pb.Cursor())
-        self._taught = Prefetcher(layout, partial(self._replay.draw, True), pb.Cursor(batches=_FIRST_TEACHER_BATCH))
-        self._prefetchers = {"blended": self._blended, "taught": self._taught}
-        self._lane_steps = [0] * layout.lanes
-        self._has_row: bool = saved.header.get("has_row", False)
-        self._fresh_at: int = saved.header.get("fresh_at", 0)
+        self._sampler = BatchSampler(rpc, lesson, teacher, description, self._reporter, self._replay, saved)
+        self._writer = StepWriter(lesson, self._reporter, self._replay, self._sampler.drop_prefetched, saved)
         # Whether a state of it exists, from which a run may want to resume.
         self._has_state, self._finished = bool(saved.header), False
         self._fenced: AbortedError | None = None
         # The episodes that the last `observe` ended, even if it raised.
         self.ended: list[Episode] = []
-        for name, prefetcher in self._prefetchers.items():
-            if name in saved.header:
-                prefetcher.restore(saved.header[name], saved.parts[name])
         self._begin(self._reporter.epoch)
 
     @property
     def steps(self) -> int:
+        """The student's steps so far, over all copies of its environment."""
         return self._reporter.steps
 
     @property
@@ -101,36 +83,30 @@ class Lesson(Run):
 
     @property
     def share(self) -> float:
+        """The teacher's part of each batch, as of the last report."""
         return self._reporter.share
 
     @property
     def selection(self) -> Selection | None:
+        """The snapshots that teach, as of the last report. None without a teacher."""
         return Selection.of(self._reporter.selection) if self._reporter.selection.snapshots else None
 
     @property
     def ready(self) -> bool:
         """Whether `sample` has something to draw from."""
-        return self._has_teacher or self._has_row
+        return self._sampler.has_teacher or self._writer.has_row
 
     @uninterrupted
     def observe(
         self, obs: Any, action: Any, reward: Any, next_obs: Any, terminated: Any, truncated: Any, info: Info = None
     ) -> list[Episode]:
         """Stores and reports what one call of `env.step` took and returned. Returns the episodes that ended."""
-        self.ended = ended = []
-        self._make_room()
-        found = self._observer.observe(obs, action, reward, next_obs, terminated, truncated, info)
-        for step, score in found:
-            if score is not None:
-                ended.append(Episode(self._reporter.steps, score))
-            self._reporter.add(step.reward, score)
-            self._replay.add(step)
-            if not self._has_row:
-                self._lane_steps[step.lane] += 1
-                self._has_row = (
-                    step.terminated or step.truncated or self._lane_steps[step.lane] >= self._settings.n_step
-                )
-        self._send_what_is_due()
+        self.ended = []
+        self._check_open()
+        self._writer.make_room()
+        self._writer.write(
+            self._observer.observe(obs, action, reward, next_obs, terminated, truncated, info), self.ended
+        )
         return ended
 
     def restart(self, lanes: Iterable[int] | None = None) -> None:
@@ -140,40 +116,26 @@ class Lesson(Run):
     @uninterrupted
     def report(self, rewards: Any, scores: Any = ()) -> None:
         """For a learner with a buffer of its own: its new steps' rewards, and the scores of episodes that ended."""
-        self._make_room()
-        rewards, scores = (
-            _numbers(name, values).tolist() for name, values in (("rewards", rewards), ("scores", scores))
-        )
-        check_rewards(rewards)
-        check_rewards(scores, "score")
-        if len(scores) > len(rewards):
-            raise InvalidArgumentError(
-                f"Got {len(scores)} scores for {len(rewards)} steps. Pass each with its last step."
-            )
-        for reward, score in zip(rewards, [None] * (len(rewards) - len(scores)) + scores, strict=True):
-            self._reporter.add(reward, score)
-        self._send_what_is_due()
+        self._check_open()
+        self._writer.make_room()
+        self._writer.report(_numbers("rewards", rewards).tolist(), _numbers("scores", scores).tolist())
 
+    @uninterrupted
     def sample(self, batch_size: int, beta: float = 0.5) -> Batch:
         """A blended batch. `beta` is the exponent of the importance weights, once priorities are in use."""
-        grown = self._reporter.steps - self._fresh_at
-        if grown * _STALE_FRACTION > min(self._fresh_at, self._settings.capacity):
-            self._drop_prefetched()
-        return self._take(self._blended, batch_size, beta)
+        self._check_open()
+        return self._sampler.blended(batch_size, beta)
 
+    @uninterrupted
     def teacher_batch(self, batch_size: int, beta: float = 0.5) -> Batch:
         """Rows of the selected snapshots alone. `share` says how many of a batch they should be."""
-        if not self._has_teacher:
-            raise FailedPreconditionError("The lesson has no teacher to draw from. Open it with one.")
-        return self._take(self._taught, batch_size, beta)
+        self._check_open()
+        return self._sampler.taught(batch_size, beta)
 
     @uninterrupted
     def update_priorities(self, keys: Any, values: Any) -> None:
         """Gives rows of earlier batches their priorities, such as absolute TD errors. The first call turns them on."""
-        if first := not self._replay.prioritized:
-            self._drop_prefetched()
-        if self._replay.update_priorities(as_array(keys), _numbers("priorities", values)) or first:
-            self._drop_prefetched()
+        self._sampler.update_priorities(as_array(keys), _numbers("priorities", values))
 
     def should_sync(self) -> bool:
         """Whether to copy the online network to the target now. True from a sync decision until it is read."""
@@ -207,17 +169,11 @@ class Lesson(Run):
         checkpoint = pb.Checkpoint(
             lesson_id=self.id, epoch=reporter.epoch, progress=reporter.progress, replay_steps=self._replay.hosted_steps
         )
-        parts = {"checkpoint": checkpoint.SerializeToString(), **reporter.save(), **self._replay.save()}
-        header: dict[str, Any] = {
-            "arguments": self._arguments,
-            "sync_pending": reporter.sync_pending,
-            "chosen_for": reporter.chosen_for,
-            "has_row": self._has_row,
-            "fresh_at": self._fresh_at,
-        }
-        for name, prefetcher in self._prefetchers.items():
-            header[name], parts[name] = prefetcher.save()
-        return state.dump("lesson", header, parts)
+        written, drawn = self._writer.save(), self._sampler.save()
+        header = {"arguments": self._arguments, **written.header, **drawn.header}
+        return state.dump(
+            "lesson", header, {"checkpoint": checkpoint.SerializeToString(), **written.parts, **drawn.parts}
+        )
 
     def pause(self) -> None:
         """Sends the last steps. The lesson stops counting as open until its next report, though its run is alive."""
@@ -226,10 +182,7 @@ class Lesson(Run):
 
     @uninterrupted
     def _send_last_steps(self, finish: bool) -> None:
-        self._drop_prefetched()
-        self._replay.flush()
-        self._reporter.seal()
-        self._reporter.send()
+        self._writer.flush()
         self._mark_closed(finish)
 
     def _mark_closed(self, finish: bool) -> None:
@@ -274,42 +227,6 @@ class Lesson(Run):
                 raise
         finally:
             self._end()
-
-    @uninterrupted
-    def _take(self, prefetcher: Prefetcher, batch_size: int, beta: float) -> Batch:
-        self._check_open()
-        if not 0 <= beta <= 1:
-            raise InvalidArgumentError(f"beta is {beta}. Use a value from 0 to 1.")
-        self._reporter.send()  # Left over from a failure or a resume, and this batch depends on its reply.
-        batch = self._rpc.retrying(lambda: prefetcher.take(batch_size), local=True)
-        self._replay.weigh(batch, beta)
-        for spec in self._unbounded_actions:
-            if not spec.holds_action(spec.of(batch.action)):
-                raise FailedPreconditionError(
-                    f"The teacher took an {spec.label} outside this environment's, {spec.describe()}. "
-                    "Use the environment that its data came from."
-                )
-        return self._description.restore(batch)
-
-    def _make_room(self) -> None:
-        self._check_open()
-        if self._reporter.outbox.full or self._replay.backlog >= MOST_REQUESTS:
-            self._send_what_is_due()
-
-    def _send_what_is_due(self) -> None:
-        self._reporter.seal_if_due()
-        if self._reporter.outbox.requests:
-            self._drop_prefetched()
-            self._reporter.send()
-        if self._replay.backlog:
-            self._replay.flush()
-
-    @uninterrupted
-    def _drop_prefetched(self) -> None:
-        self._fresh_at = self._reporter.steps
-        for prefetcher in self._prefetchers.values():
-            prefetcher.drop()
-        self._replay.settle()
 
     def _check_open(self) -> None:
         if self._closed:
