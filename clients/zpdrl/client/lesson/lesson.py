@@ -107,7 +107,7 @@ class Lesson(Run):
         self._writer.write(
             self._observer.observe(obs, action, reward, next_obs, terminated, truncated, info), self.ended
         )
-        return ended
+        return self.ended
 
     def restart(self, lanes: Iterable[int] | None = None) -> None:
         """Says that the environment was reset. Needed only if its first observation may equal the last one."""
