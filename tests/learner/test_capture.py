@@ -142,20 +142,40 @@ def test_every_built_in_algorithm_trains_the_same_captured_with_every_schedule_m
 RATE = 1.0
 
 
+class Slotted:
+    __slots__ = ("rate",)
+
+
 class Learner:
     """Each method has one way to depend on Python."""
+
+    default = 1.0
 
     def __init__(self):
         self.rate, self.calls, self.unrelated, self.total = 1.0, 0, 0, torch.zeros(1, dtype=torch.float64)
         self.options, self.ticks = SimpleNamespace(rates={"actor": 1.0}), itertools.count()
         self.weight = torch.zeros(1, dtype=torch.float64, requires_grad=True)
         self.sgd = torch.optim.SGD([self.weight], lr=1.0)
+        self.rates, self.history, self.slotted = np.ones(2), [1.0], Slotted()
+        self.slotted.rate = 1.0
 
     def reads_an_attribute(self, inputs):
         return self.total.add_(inputs[0] * self.rate)
 
     def reads_deep_within(self, inputs):
         return self.total.add_(inputs[0] * self.options.rates["actor"])
+
+    def reads_a_default_of_its_class(self, inputs):
+        return self.total.add_(inputs[0] * self.default)
+
+    def reads_a_slot(self, inputs):
+        return self.total.add_(inputs[0] * self.slotted.rate)
+
+    def reads_an_array(self, inputs):
+        return self.total.add_(inputs[0] * float(self.rates[0]))
+
+    def reads_a_lists_end(self, inputs):
+        return self.total.add_(inputs[0] * self.history[-1])
 
     def reads_a_global(self, inputs):
         return self.total.add_(inputs[0] * RATE)
@@ -190,6 +210,11 @@ def captured(function):
         ("reads_an_attribute", lambda own: setattr(own, "rate", 0.5), "rate was 1.0 and is now 0.5"),
         ("reads_an_attribute", lambda own: setattr(own, "total", torch.ones(1)), "total was"),
         ("reads_deep_within", lambda own: own.options.rates.update(actor=0.5), "actor was 1.0"),
+        ("reads_a_default_of_its_class", lambda own: setattr(own, "default", 0.5), "default was 1.0"),
+        ("reads_a_slot", lambda own: setattr(own.slotted, "rate", 0.5), "rate was 1.0"),
+        ("reads_an_array", lambda own: own.rates.fill(0.5), "the array rates has other values"),
+        ("reads_a_lists_end", lambda own: own.history.append(0.5), "the length of history was 1 and is now 2"),
+        ("reads_an_attribute", lambda own: delattr(own, "rate"), "is gone"),
         ("reads_a_global", lambda _: globals().update(RATE=RATE / 2), "RATE was 1.0"),
         ("steps_an_optimizer", lambda own: own.sgd.param_groups[0].update(lr=0.5), "lr was 1.0"),
     ],

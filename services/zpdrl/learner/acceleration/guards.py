@@ -5,18 +5,21 @@ A replay runs no Python, so it would go on with the old value, and with the bran
 
 import sys
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from operator import getitem, is_
-from types import BuiltinFunctionType, CellType, CodeType, FrameType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 _NUMBERS = (bool, int, float)
 _CODE = (BuiltinFunctionType, FunctionType, MethodType, ModuleType, type)
 _DEEPEST = 4
 _LONGEST_LIST = 16
+_LARGEST_ARRAY = 1024
 
 
 class Guards:
@@ -62,43 +65,65 @@ class Guards:
 
     def changed(self) -> str | None:
         """What has taken another value, in words."""
-        if all(map(is_, map(getitem, self._places, self._keys), self._values)):
-            return None
-        for place, key, old in self._watched.values():
-            new = place[key]
-            if new is not old and not (isinstance(old, (*_NUMBERS, str)) and new == old):
-                return f"{key} was {old!r:.60} and is now {new!r:.60}"
+        try:
+            if all(map(is_, map(getitem, self._places, self._keys), self._values)):
+                return None
+            for place, key, old in self._watched.values():
+                new = place[key]
+                if new is old or (isinstance(old, (*_NUMBERS, str, bytes)) and new == old):
+                    continue
+                is_array = isinstance(old, bytes)
+                return f"{key} has other values" if is_array else f"{key} was {old!r:.60} and is now {new!r:.60}"
+        except (AttributeError, LookupError) as error:
+            return f"what it read is gone ({error})"
         return None
 
     def _watch_within(self, owner: object, names: set[str], numbers_only: bool, depth: int) -> None:
         for place, key in _entries(owner, names) if depth else ():
             value = place[key]
             if isinstance(value, _NUMBERS) or not (numbers_only or isinstance(value, _CODE)):
-                self._watched[id(getattr(place, "cell", place)), key] = place, key, value
+                self._watch(place, key)
+                # These change in place.
+                if isinstance(value, list | deque):
+                    self._watch(_Place(value, lambda items, _: len(items)), f"the length of {key}")
+                elif isinstance(value, np.ndarray) and value.size <= _LARGEST_ARRAY:
+                    self._watch(_Place(value, lambda array, _: array.tobytes()), f"the array {key}")
             if not isinstance(value, Tensor):
                 self._watch_within(value, names, numbers_only, depth - 1)
 
+    def _watch(self, place: Any, key: object) -> None:
+        self._watched[id(place.owner if isinstance(place, _Place) else place), key] = place, key, place[key]
 
-class _Variable:
-    """One that a function closes over, read as an entry of a dict is."""
 
-    def __init__(self, cell: CellType) -> None:
-        self.cell = cell
+class _Place:
+    """Reads a value that is no entry of a dict as if it were one."""
 
-    def __getitem__(self, _: object) -> object:
-        return self.cell.cell_contents
+    def __init__(self, owner: object, read: Callable[[Any, Any], object]) -> None:
+        self.owner, self._read = owner, read
+
+    def __getitem__(self, key: object) -> object:
+        return self._read(self.owner, key)
 
 
 def _entries(owner: object, names: set[str]) -> list[tuple[Any, object]]:
     if isinstance(owner, FunctionType):
         cells = zip(owner.__code__.co_freevars, owner.__closure__ or (), strict=True)
-        return [(_Variable(cell), name) for name, cell in cells if name in names]
-    if isinstance(owner, list | tuple):
+        return [(_Place(cell, lambda cell, _: cell.cell_contents), name) for name, cell in cells if name in names]
+    if isinstance(owner, list | tuple | deque):
         return [(owner, index) for index in range(min(len(owner), _LONGEST_LIST))]
     if isinstance(owner, ModuleType) and owner.__name__.partition(".")[0] == "torch":
         return []
     place = owner if isinstance(owner, dict) else getattr(owner, "__dict__", {})
-    return [(place, name) for name in names if name in place]
+    others = [name for name in names if name not in place and _is_slot_or_default(owner, name)]
+    return [*((place, name) for name in names if name in place), *((_Place(owner, getattr), name) for name in others)]
+
+
+def _is_slot_or_default(owner: object, name: str) -> bool:
+    """A default is a value of the class, until the object is given one of its own."""
+    declared = getattr(type(owner), name, ...)
+    is_slot = isinstance(declared, MemberDescriptorType) and hasattr(owner, "__slots__")
+    is_default = declared is None or isinstance(declared, (*_NUMBERS, str))
+    return (is_slot or is_default) and not name.startswith("__") and hasattr(owner, name)
 
 
 def _weak_references(frame: FrameType) -> Iterator[weakref.ref[Any]]:
