@@ -38,6 +38,19 @@ def test_a_teacher_is_recorded_evaluated_and_learnt_from(zpdrl):
         zpdrl(*snapshot, "6")
 
 
+def test_an_evaluation_says_which_policy_played_and_refuses_an_idle_flag(zpdrl):
+    assert (
+        "No training episode has ended" in zpdrl("train", "Acrobot-v1", "--steps=8", "--eval-every=0", "--out=a").stdout
+    )
+    zpdrl("train", "CartPole-v1", "--steps=12", "--eval-every=8", "--out=b")
+    for words, label in (("a", "last policy"), ("b", "best policy"), ("b --last", "last policy")):
+        printed = zpdrl("eval", *words.split(), "--episodes=1").stdout
+        assert printed.startswith(f"The {label} of") and printed.endswith(" in one game.\n")
+    for words in (["b", "--overwrite"], ["b/policy-best.safetensors", "--last"]):
+        with pytest.raises(InvalidArgumentError, match=f"{words[1]} is for"):
+            zpdrl("eval", *words)
+
+
 def test_repeating_a_command_takes_a_new_folder_unless_it_resumes(zpdrl):
     outputs = [zpdrl(*train_echo(steps=40), *more).stdout for more in ([], [], ["--resume"])]
     assert sorted(path.name for path in Path("runs").iterdir()) == [

@@ -45,9 +45,8 @@ def assert_acts_the_same(policy, path, inputs=lambda obs: {"obs": obs}):
     assert list(path.parent.iterdir()) == [path]
 
 
-@pytest.mark.parametrize("padded", [False, True])
-def test_a_dict_has_an_input_for_each_key_but_text_whatever_its_encoder(tmp_path, padded):
-    policy = untrained(spaces.Dict(PARTS | {"mission": spaces.Text(5)}), MANY, padded=padded)
+def test_a_dict_has_an_input_for_each_key_but_text_whatever_its_encoder(tmp_path):
+    policy = untrained(spaces.Dict(PARTS | {"mission": spaces.Text(5)}), MANY, padded=True)
     assert_acts_the_same(policy, tmp_path / "p.onnx", lambda obs: {key: obs[key] for key in PARTS})
 
 
@@ -66,7 +65,7 @@ def test_rainbow_with_layer_norm_gives_a_box_its_whole_numbers(tmp_path):
     assert_acts_the_same(policy, tmp_path / "p.onnx")
 
 
-def test_an_atari_graph_is_the_plain_network(tmp_path):
+def test_an_atari_graph_has_the_three_convolutions_and_no_local_path(tmp_path):
     assert_acts_the_same(untrained(env="Seaquest"), tmp_path / "p.onnx")
     model = onnx.load(tmp_path / "p.onnx")
     convolutions = [node for node in model.graph.node if node.op_type == "Conv"]

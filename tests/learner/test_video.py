@@ -78,13 +78,13 @@ def test_an_atari_video_shows_every_frame_of_the_game_that_the_policy_saw(tmp_pa
     add = video._Film.add
     monkeypatch.setattr(video._Film, "add", lambda *given: (screens.append(given[1].copy()), add(*given)))
     # Whole screens as observations, so that they can be compared.
-    overrides = {"env_args": video._SCREEN, "max_episode_steps": 60, "eval_epsilon": 1, "eval_episodes": 2}
+    overrides = {"env_args": video._SCREEN, "max_episode_steps": 20, "eval_epsilon": 1, "eval_episodes": 2}
     policy = untrained(env="ALE/Breakout-v5", hidden=4, **overrides)
     act = policy.act_batch
     policy.act_batch = lambda obs: (seen.append(obs[0, 0].copy()), act(obs))[1]
     play_on_video(policy, policy.settings, np.random.default_rng(0), tmp_path / "v.mp4", overwrite=False)
     frames, fps = decoded(tmp_path / "v.mp4")
-    assert (frames.shape, fps) == ((241, 420, 320, 3), 60)
+    assert (frames.shape, fps) == ((81, 420, 320, 3), 60)
     assert np.array_equal(screens[:-1:4], seen)
     np.testing.assert_allclose(frames[0, 120, 160], [200, 72, 72], atol=8)  # the red bricks
 

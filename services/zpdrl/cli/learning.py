@@ -119,6 +119,8 @@ def _print_outcome(run: "Run") -> None:
             else f"The best policy, of step {end['policy_step']:,},"
         )
         typer.echo(f"{which} {scores_text(scores, 'new games')}.")
+    elif end["score"] is None:
+        typer.echo("No training episode has ended. `zpdrl eval` scores its policy.")
     else:
         kind = "a sum of learning rewards, as its teacher's are" if run.lost_score else "with exploration"
         typer.echo(

@@ -1,5 +1,6 @@
 """The commands that use a trained policy. The learner is imported inside them, because torch is slow to load."""
 
+import os
 from contextlib import ExitStack
 from pathlib import Path
 from statistics import fmean
@@ -43,6 +44,8 @@ def evaluate(
     from zpdrl.learner.policies.evaluation import evaluation_settings, play
     from zpdrl.learner.policies.files import ENVIRONMENT_CODE, trusted
 
+    if overwrite and not video:
+        raise InvalidArgumentError("--overwrite is for the file of --video. Add that, or leave it out.")
     changes = with_assignments({"eval_episodes": episodes, "eval_epsilon": epsilon, "seed": seed}, set_)
     confirmed = trust or [str(value) for value in changes.values()]  # Code that the user has typed is their own word.
     label, snapshot, policy = _load(source, snapshot, last, confirmed, registry)
@@ -50,6 +53,9 @@ def evaluate(
     rng, filmed = np.random.default_rng(settings.seed), {}
     with tuned_for(settings):
         if video:
+            # Or pygame looks for a screen and a speaker, and prints an error where there is none.
+            os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+            os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
             from zpdrl.learner.policies.video import play_on_video
 
             scores, filmed["video_score"] = play_on_video(policy, settings, rng, video, overwrite)
@@ -85,12 +91,16 @@ def _load(
 ) -> tuple[str, int | None, "Policy"]:
     """The policy, with its name for people and the index of its snapshot if it is a teacher's."""
     from zpdrl.learner.policies.files import load_policy, snapshot_policy
-    from zpdrl.learner.runs import SETTINGS
+    from zpdrl.learner.runs.reading import POLICIES, SETTINGS
 
     is_saved = (Path(source) / SETTINGS).exists() or (Path(source).is_file() and source.endswith(".safetensors"))
     if is_saved and snapshot is None:
-        policy = load_policy(source, "last" if last else "best", trust=trust)
-        return f"The policy of {source}, of step {policy.step:,},", None, policy
+        if last and Path(source).is_file():
+            raise InvalidArgumentError(f"--last is for a run, and {source} is one policy. Name the run's folder.")
+        which = "best" if not last and (Path(source) / POLICIES["best"]).exists() else "last"
+        policy = load_policy(source, which, trust=trust)
+        kind = f"{which} policy" if Path(source).is_dir() else "policy"
+        return f"The {kind} of {source}, of step {policy.step:,},", None, policy
     with ExitStack() as stack:
         try:
             connection = stack.enter_context(connect_to_existing(registry))

@@ -54,4 +54,6 @@ def score_text(score: float | None) -> str:
 
 def scores_text(scores: Sequence[float], games: str = "games") -> str:
     mean, deviation, low, high = (score_text(each(scores)) for each in (fmean, pstdev, min, max))
+    if len(scores) == 1:
+        return f"scores {mean} in one {games.removesuffix('s')}"
     return f"scores {mean} over {len(scores)} {games} (deviation {deviation}, from {low} to {high})"
