@@ -141,7 +141,8 @@ def make_plan(study: Definition, changes: Changes, earlier: Collection[tuple[str
     """The part that `changes` choose. It carries the `earlier` pairs of case and arm that the study still has."""
     chosen_cases = _chosen_cases(study, changes)
     _require_known(changes.arms, study.arms, "arm")
-    chosen_arms = {*changes.arms, *(study.arms[arm].same_rate_as or arm for arm in changes.arms)} or {None, *study.arms}
+    models = [study.arms[arm].same_rate_as or arm for arm in changes.arms]
+    chosen_arms: list[str | None] = [*changes.arms, *models] if changes.arms else [None, *study.arms]
     chosen = {(case, arm) for case in chosen_cases for arm in chosen_arms}
     wanted = {*chosen, *earlier}
     wanted |= {(case, study.arms[arm].same_rate_as) for case, arm in wanted if arm and arm in study.arms}

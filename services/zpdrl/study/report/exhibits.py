@@ -76,7 +76,7 @@ def wrapped(text: str, width: int = 34) -> str:
 
 
 def row_height(arms: Sequence[str]) -> float:
-    return 0.4 + 0.3 * len(arms)
+    return 0.9 + 0.25 * len(arms)
 
 
 def name_rows(axes: Axes, labels: Sequence[str]) -> None:
