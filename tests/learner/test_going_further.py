@@ -10,6 +10,7 @@ from tests.learner.toys import LENGTH, echo
 from zpdrl.errors import FailedPreconditionError
 from zpdrl.learner import load_policy
 from zpdrl.learner.algorithms.q_learning import QLearning
+from zpdrl.learner.hooks.checkpoints import Checkpoints
 from zpdrl.learner.runs import read_run, read_settings
 from zpdrl.learner.signals import StoppedError
 
@@ -32,6 +33,37 @@ def test_a_finished_run_goes_further_with_its_replay_and_its_schedules(run, regi
     assert longer.ladder == first.ladder and registry.teacher("echo").steps == 600
     assert load_policy(longer.folder, "last").step == 1200
     assert run(settings | {"steps": 1200}, resume=True) == longer
+
+
+@pytest.mark.parametrize("replay", ["local", "hosted"])
+@pytest.mark.parametrize("pruned", [False, True])
+def test_a_finished_run_leaves_no_replay_in_the_registry_and_still_goes_further(
+    run, registry, monkeypatch, replay, pruned
+):
+    settings = SIZED | {"replay": replay, "steps": 200}
+    run(settings)
+    assert [(each.finished, each.stored_bytes) for each in registry.lessons()] == [(True, 0)]
+    if pruned:
+        assert len(registry.prune_lessons()) == 1
+    batches, update = [], QLearning.update
+    monkeypatch.setattr(QLearning, "update", lambda own, batch, step: batches.append(batch) or update(own, batch, step))
+    longer = run(settings | {"steps": 400}, resume=True)
+    assert (batches[0].key < 200).mean() > 0.8
+    assert [row["step"] for row in longer.syncs] == [100, 200, 300, 400]
+    assert [(each.finished, each.stored_bytes) for each in registry.lessons()] == [(True, 0)] * (2 - pruned)
+
+
+@pytest.mark.parametrize("keep_replay", [False, True])
+def test_a_run_that_died_after_its_last_checkpoint_finishes_its_lesson_when_resumed(
+    run, registry, monkeypatch, keep_replay
+):
+    settings = echo(replay="hosted", steps=40, keep_replay=keep_replay)
+    with monkeypatch.context() as dying, pytest.raises(ZeroDivisionError):
+        dying.setattr(Checkpoints, "finish", lambda _: 1 / 0)
+        run(settings)
+    assert registry.lessons()[0].stored_bytes > 0
+    assert run(settings, resume=True).end["step"] == 40
+    assert [(each.finished, each.stored_bytes) for each in registry.lessons()] == [(True, 0)]
 
 
 def test_an_extension_can_be_stopped_resumed_and_extended_again_without_its_teacher(run, registry):

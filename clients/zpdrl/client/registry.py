@@ -125,7 +125,7 @@ class Registry(Catalogue):
             arguments = {"teacher": teacher} | resuming.arguments_of(opened.settings)
             return Lesson(self._rpc, opened, description, options, strategy, arguments, saved)
         except Exception:
-            if resume is None:
+            if resume is None or state.is_final(saved):
                 with suppress(ZpdrlError):
                     self.delete_lesson(opened.id, force=True)
             raise

@@ -36,12 +36,18 @@ class OpenLessonRequest(google.protobuf.message.Message):
     NAME_FIELD_NUMBER: builtins.int
     ID_FIELD_NUMBER: builtins.int
     ALLOW_DIFFERENT_FIELD_NUMBER: builtins.int
+    PROGRESS_FIELD_NUMBER: builtins.int
+    REPLAY_START_FIELD_NUMBER: builtins.int
     teacher: builtins.str
     """The teacher's name or id. Empty for a lesson with sync decisions and replay alone."""
     name: builtins.str
     """Optional, for people."""
     id: builtins.str
     """Optional: 32 random hexadecimal digits, which become the id and make a retry harmless."""
+    replay_start: builtins.int
+    """For a successor with hosted replay: the offset of its first append, at most progress.steps. The client appends
+    the steps that it has kept of the earlier replay, and then its new ones.
+    """
     @property
     def environment(self) -> zpdrl.v1.experience_pb2.Environment:
         """The student's environment."""
@@ -54,6 +60,12 @@ class OpenLessonRequest(google.protobuf.message.Message):
     def allow_different(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The keys of the environment's arguments and preprocessing, or "game", that differ from the teacher's on purpose."""
 
+    @property
+    def progress(self) -> zpdrl.v1.resources_pb2.Progress:
+        """For a successor: the last progress of an earlier lesson with this teacher and these settings, which may be finished
+        or deleted. The new lesson goes on from it, with a history of its own.
+        """
+
     def __init__(
         self,
         *,
@@ -63,9 +75,11 @@ class OpenLessonRequest(google.protobuf.message.Message):
         name: builtins.str = ...,
         id: builtins.str = ...,
         allow_different: collections.abc.Iterable[builtins.str] | None = ...,
+        progress: zpdrl.v1.resources_pb2.Progress | None = ...,
+        replay_start: builtins.int = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["environment", b"environment", "settings", b"settings"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["allow_different", b"allow_different", "environment", b"environment", "id", b"id", "name", b"name", "settings", b"settings", "teacher", b"teacher"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["environment", b"environment", "progress", b"progress", "settings", b"settings"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["allow_different", b"allow_different", "environment", b"environment", "id", b"id", "name", b"name", "progress", b"progress", "replay_start", b"replay_start", "settings", b"settings", "teacher", b"teacher"]) -> None: ...
 
 global___OpenLessonRequest = OpenLessonRequest
 

@@ -46,7 +46,7 @@ class Lesson(Run):
         arguments: Mapping[str, Any],
         saved: state.Saved,
     ) -> None:
-        self.id, self._rpc, self._arguments = lesson.id, rpc, arguments
+        self.id, self._rpc, self._arguments, self._opened = lesson.id, rpc, arguments, lesson
         self._hosted, self._observer, layout = bool(lesson.replay_id), Observer(description), description.layout
         teacher = None
         if lesson.teacher_id:
@@ -55,7 +55,7 @@ class Lesson(Run):
         self._reporter = Reporter(rpc, lesson, options.report_every, ladder, strategy, saved)
         self._replay: Replay
         if lesson.replay_id:
-            self._replay = HostedReplay(rpc, lesson, layout, saved.parts)
+            self._replay = HostedReplay(rpc, lesson, layout, saved)
         else:
             cache = TeacherCache(rpc, teacher, lesson.settings.n_step, options.memory_limit) if teacher else None
             limit = decoded_bytes(options.decoded_limit)
@@ -65,7 +65,7 @@ class Lesson(Run):
         self._sampler = BatchSampler(rpc, lesson, teacher, description, self._reporter, self._replay, saved)
         self._writer = StepWriter(lesson, self._reporter, self._replay, self._sampler.drop_prefetched, saved)
         # Whether a state of it exists, from which a run may want to resume.
-        self._has_state, self._finished = bool(saved.header), False
+        self._has_state, self._finished = bool(saved.header) and not state.is_final(saved), False
         self._fenced: AbortedError | None = None
         # The episodes that the last `observe` ended, even if it raised.
         self.ended: list[Episode] = []
@@ -147,16 +147,19 @@ class Lesson(Run):
         return history(self._rpc, pb.ListEventsRequest(lesson=self.id, skip=skip))
 
     @uninterrupted
-    def state_dict(self) -> state.State:
+    def state_dict(self, *, final: bool = False) -> state.State:
         """What `Registry.lesson(..., resume=)` needs, with the local replay, compressed. It leaves the run as it is.
 
-        What the registry cannot take now is kept in it.
+        What the registry cannot take now is kept in it. A `final` state closes the lesson first, and holds a hosted
+        replay too. It outlives `finish()` and the lesson's deletion, because resuming from it opens a new lesson.
         """
         reporter = self._reporter
         if self._fenced:
             raise self._fenced
         if self._finished:
             raise FailedPreconditionError("The lesson is finished, and cannot be resumed. Take states before finish().")
+        if final:
+            self.close()
         if not self._rpc.closed:
             with suppress(*state.POSTPONED):
                 self._replay.flush()
@@ -169,10 +172,11 @@ class Lesson(Run):
         checkpoint = pb.Checkpoint(
             lesson_id=self.id, epoch=reporter.epoch, progress=reporter.progress, replay_steps=self._replay.hosted_steps
         )
-        written, drawn = self._writer.save(), self._sampler.save()
+        written, drawn = self._writer.save(final), self._sampler.save()
         header = {"arguments": self._arguments, **written.header, **drawn.header}
+        parts = {"checkpoint": checkpoint.SerializeToString(), **written.parts, **drawn.parts}
         return state.dump(
-            "lesson", header, {"checkpoint": checkpoint.SerializeToString(), **written.parts, **drawn.parts}
+            "lesson", header, parts | ({state.PREDECESSOR: self._opened.SerializeToString()} if final else {})
         )
 
     def pause(self) -> None:

@@ -61,11 +61,11 @@ class StepWriter:
         self._reporter.seal()
         self._reporter.send()
 
-    def save(self) -> Saved:
+    def save(self, final: bool) -> Saved:
         """Its part of the lesson's state, with the reports that are unsent and the replay."""
-        reporter = self._reporter
+        reporter, replay = self._reporter, self._replay.save(final)
         header: dict[str, Any] = {"sync_pending": reporter.sync_pending, "chosen_for": reporter.chosen_for}
-        return Saved(header | {"has_row": self.has_row}, reporter.save() | self._replay.save())
+        return Saved(header | {"has_row": self.has_row} | replay.header, {**reporter.save(), **replay.parts})
 
     def _send_what_is_due(self) -> None:
         self._reporter.seal_if_due()

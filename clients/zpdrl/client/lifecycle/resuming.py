@@ -1,4 +1,4 @@
-"""Cuts a recording or a lesson back to a checkpoint."""
+"""Cuts a recording or a lesson back to a checkpoint, or opens a successor to a lesson that is over."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -6,11 +6,12 @@ from typing import Any
 
 from google.protobuf.json_format import MessageToDict
 
-from zpdrl.client.lifecycle.state import Saved
+from zpdrl.client.lifecycle.state import PREDECESSOR, Saved, is_final
 from zpdrl.client.queries import views
 from zpdrl.client.queries.catalogue import Catalogue
 from zpdrl.client.transport.rpc import M, Rpc
 from zpdrl.errors import AbortedError, FailedPreconditionError, NotFoundError
+from zpdrl.experience.schema.agreement import require_same, task_differences
 from zpdrl.v1 import registry_pb2, teaching_pb2
 from zpdrl.v1.experience_pb2 import Environment
 from zpdrl.v1.resources_pb2 import Lesson, LessonSettings, Recording
@@ -26,13 +27,17 @@ def arguments_of(settings: LessonSettings) -> dict[str, str]:
 
 def teacher_of(catalogue: Catalogue, saved: Saved, given: str | None) -> views.Recording | None:
     """A saved lesson's own teacher, whoever has its name now."""
-    lesson = catalogue.lesson_summary(teaching_pb2.Checkpoint.FromString(saved.parts["checkpoint"]).lesson_id)
-    if given not in (lesson.teacher, lesson.teacher_id):
-        _require_same(saved.header["arguments"], {"teacher": given})
+    if is_final(saved):
+        lesson = views.LessonSummary.of(Lesson.FromString(saved.parts[PREDECESSOR]))
+    else:
+        lesson = catalogue.lesson_summary(teaching_pb2.Checkpoint.FromString(saved.parts["checkpoint"]).lesson_id)
     try:
-        return catalogue.teacher(lesson.teacher_id) if lesson.teacher_id else None
+        teacher = catalogue.teacher(lesson.teacher_id) if lesson.teacher_id else None
     except NotFoundError:
         raise NotFoundError(f"The lesson's teacher, {lesson.teacher!r}, was deleted. Start a new lesson.") from None
+    if given not in (lesson.teacher, lesson.teacher_id, teacher and teacher.name):
+        _require_same(saved.header["arguments"], {"teacher": given})
+    return teacher
 
 
 def resume_recording(rpc: Rpc, saved: Saved, name: str, environment: Environment, guard: Guard) -> Recording:
@@ -56,6 +61,8 @@ def resume_lesson(rpc: Rpc, saved: Saved, wanted: teaching_pb2.OpenLessonRequest
     if saved.header["arguments"]["strategy"] == "manual" and not wanted.settings.HasField("strategy"):
         raise FailedPreconditionError("The lesson's strategy is a function. Pass it again to resume.")
     checkpoint = teaching_pb2.Checkpoint.FromString(saved.parts["checkpoint"])
+    if is_final(saved):
+        return _open_successor(rpc, saved, checkpoint, wanted)
     request = teaching_pb2.ResumeLessonRequest(
         checkpoint=checkpoint, environment=wanted.environment, allow_different=wanted.allow_different
     )
@@ -65,6 +72,29 @@ def resume_lesson(rpc: Rpc, saved: Saved, wanted: teaching_pb2.OpenLessonRequest
         return len(rpc.call(teaching_pb2.GetLessonResponse, lookup).lesson.cuts)
 
     return _swap(rpc, teaching_pb2.ResumeLessonResponse, request, epoch, guard).lesson
+
+
+def _open_successor(
+    rpc: Rpc, saved: Saved, checkpoint: teaching_pb2.Checkpoint, wanted: teaching_pb2.OpenLessonRequest
+) -> Lesson:
+    """As in any resume, the task is compared with the earlier lesson's, and not with the teacher's again."""
+    earlier, accepted = Lesson.FromString(saved.parts[PREDECESSOR]), []
+    require_same(earlier.environment, "the saved lesson", wanted.environment, wanted.allow_different)
+    if earlier.teacher_id:
+        lookup = registry_pb2.GetRecordingRequest(recording=earlier.teacher_id)
+        teacher = rpc.call(registry_pb2.GetRecordingResponse, lookup).recording
+        accepted = [each.name for each in task_differences(teacher.environment, wanted.environment)]
+    request = teaching_pb2.OpenLessonRequest(
+        teacher=earlier.teacher_id,
+        environment=wanted.environment,
+        settings=earlier.settings,
+        name=wanted.name or earlier.name,
+        id=wanted.id,
+        allow_different=accepted,
+        progress=checkpoint.progress,
+        replay_start=saved.header.get("replay_start", 0),
+    )
+    return rpc.call(teaching_pb2.OpenLessonResponse, request).lesson
 
 
 def _swap(rpc: Rpc, reply: type[M], request: Any, epoch: Callable[[], int], guard: Guard) -> M:

@@ -13,6 +13,8 @@ from zpdrl.errors import DataLossError, InvalidArgumentError, ResourceExhaustedE
 
 FORMAT_VERSION = 2
 State = dict[str, bytes]
+# The part that makes a lesson's state final: the lesson's record, from which its successor is opened.
+PREDECESSOR = "predecessor"
 # Failures that must not stop a checkpoint, since it is their remedy.
 POSTPONED = (UnavailableError, ResourceExhaustedError)
 # A smaller piece costs more as a part of its own than as a copy, and file formats limit the number of parts.
@@ -28,6 +30,11 @@ class Saved(NamedTuple):
 
 def nothing() -> Saved:
     return Saved({}, defaultdict(bytes))
+
+
+def is_final(saved: Saved) -> bool:
+    """Whether resuming from it opens a new lesson."""
+    return bool(saved.parts[PREDECESSOR])
 
 
 def as_parts(name: str, pieces: Sequence[bytes]) -> State:

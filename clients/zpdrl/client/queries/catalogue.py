@@ -143,6 +143,16 @@ class Catalogue:
         """A lesson's selections and sync decisions."""
         return history(self._rpc, build(teaching_pb2.ListEventsRequest, lesson=lesson))
 
+    def finish_lesson(self, lesson: str) -> None:
+        """Says that a stopped run is over, which frees its hosted replay for good. A running one is refused."""
+        found = self._lesson(lesson)
+        if found.running:
+            raise FailedPreconditionError(
+                f"The lesson {lesson!r} is running. Let its run finish it, or stop that first."
+            )
+        request = teaching_pb2.CloseLessonRequest(lesson=found.id, epoch=len(found.cuts), finish=True)
+        self._rpc.call(teaching_pb2.CloseLessonResponse, request)
+
     def delete_lesson(self, lesson: str, *, force: bool = False) -> None:
         """Deletes a lesson and its hosted replay for good. Only `force` deletes that of another's live run."""
         request = build(teaching_pb2.DeleteLessonRequest, lesson=lesson, if_running=self._if_running(None, force))

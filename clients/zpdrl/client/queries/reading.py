@@ -8,10 +8,8 @@ from zpdrl.client.queries.views import Steps
 from zpdrl.client.replay.memory import SlidingChunks
 from zpdrl.client.transport.rpc import Rpc
 from zpdrl.experience.sampling.batch import Unpacker
-from zpdrl.experience.sampling.blending import dictionaries
-from zpdrl.experience.sampling.rows import n_step_rows, pack, rows_a_part
-from zpdrl.experience.schema.layout import TERMINATED, TRUNCATED, Layout
-from zpdrl.v1.experience_pb2 import PackedRows
+from zpdrl.experience.sampling.rows import rows_a_part
+from zpdrl.experience.schema.layout import Layout
 from zpdrl.v1.registry_pb2 import ReadChunksRequest, ReadChunksResponse
 from zpdrl.v1.resources_pb2 import Recording
 
@@ -31,25 +29,6 @@ def read_steps(rpc: Rpc, recording: Recording, start: int, stop: int) -> Iterato
             return
         fetched, unpacker = held.table.stop, Unpacker(layout)
         for first in range(start, min(fetched, stop), rows_a_part(layout)):
-            yield _decode(held, unpacker, np.arange(first, min(first + rows_a_part(layout), fetched, stop)))
+            yield held.decode(unpacker, np.arange(first, min(first + rows_a_part(layout), fetched, stop)))
         start = fetched
         held.forget(start - 1)
-
-
-def _decode(held: SlidingChunks, unpacker: Unpacker, steps: np.ndarray) -> Steps:
-    rows, frame_ids = n_step_rows(held.table, steps, gamma=1.0, n_step=1)
-    rows["key"] = steps
-    parts, keys = pack(held.table.layout, rows, frame_ids, [held.source], [0, len(rows)])
-    unpacker.learn(dictionaries([held.source], keys, unpacker.decompressors))
-    batch, records = unpacker.unpack([parts[0].into(PackedRows())]), held.table.records.take(steps)
-    return Steps(
-        step=steps,
-        lane=records["lane"].astype(np.int64),
-        obs=batch.obs,
-        action=batch.action,
-        reward=records["reward"].copy(),
-        next_obs=batch.next_obs,
-        terminated=records["flags"] & TERMINATED > 0,
-        truncated=records["flags"] & TRUNCATED > 0,
-        first=records["back"] == 0,
-    )

@@ -8,6 +8,7 @@ import safetensors.numpy
 
 from zpdrl.client.lesson.prefetch import Replies
 from zpdrl.client.lesson.reporter import Reporter
+from zpdrl.client.lifecycle.state import Saved
 from zpdrl.client.replay.memory import ReplayBuffer, TeacherCache
 from zpdrl.errors import FailedPreconditionError
 from zpdrl.experience.encoding.packer import Step
@@ -141,8 +142,8 @@ class LocalReplay:
     def flush(self) -> None:
         """Nothing is waiting to be sent."""
 
-    def save(self) -> dict[str, bytes]:
+    def save(self, final: bool) -> Saved:
         saved = self._buffer.save()
         if self._priorities:
             saved["priorities"] = safetensors.numpy.save(self._priorities.arrays())
-        return saved
+        return Saved({}, saved)

@@ -6,17 +6,23 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple, Self
 
+import numpy as np
+
 from zpdrl.client.lifecycle import state
+from zpdrl.client.queries.views import Steps
 from zpdrl.client.transport.outbox import split
 from zpdrl.client.transport.rpc import Rpc
 from zpdrl.errors import ResourceExhaustedError
 from zpdrl.experience.encoding.checks import frames_through
 from zpdrl.experience.encoding.packer import Packer
-from zpdrl.experience.sampling.rows import Source
+from zpdrl.experience.sampling.batch import Unpacker
+from zpdrl.experience.sampling.blending import dictionaries
+from zpdrl.experience.sampling.rows import Source, n_step_rows, pack
 from zpdrl.experience.sampling.table import StepTable
-from zpdrl.experience.schema.layout import Layout
+from zpdrl.experience.schema.array_spec import Array
+from zpdrl.experience.schema.layout import TERMINATED, TRUNCATED, Layout
 from zpdrl.monitoring.address_space import address_space_left
-from zpdrl.v1.experience_pb2 import Chunk
+from zpdrl.v1.experience_pb2 import Chunk, PackedRows
 from zpdrl.v1.registry_pb2 import ReadChunksRequest, ReadChunksResponse
 from zpdrl.v1.resources_pb2 import Recording, Selection
 
@@ -39,6 +45,25 @@ class HeldChunks:
 
     def add(self, chunk: Chunk) -> None:
         self._hold(chunk, chunk.frames, chunk.dictionary)
+
+    def decode(self, unpacker: Unpacker, steps: Array) -> Steps:
+        """Some steps as they were taken: no more than `rows_a_part`."""
+        rows, frame_ids = n_step_rows(self.table, steps, gamma=1.0, n_step=1)
+        rows["key"] = steps
+        parts, keys = pack(self.table.layout, rows, frame_ids, [self.source], [0, len(rows)])
+        unpacker.learn(dictionaries([self.source], keys, unpacker.decompressors))
+        batch, records = unpacker.unpack([parts[0].into(PackedRows())]), self.table.records.take(steps)
+        return Steps(
+            step=steps,
+            lane=records["lane"].astype(np.int64),
+            obs=batch.obs,
+            action=batch.action,
+            reward=records["reward"].copy(),
+            next_obs=batch.next_obs,
+            terminated=records["flags"] & TERMINATED > 0,
+            truncated=records["flags"] & TRUNCATED > 0,
+            first=records["back"] == 0,
+        )
 
     def _hold(self, chunk: Chunk, frames: bytes, dictionary: bytes) -> None:
         self.frames[chunk.start] = frames

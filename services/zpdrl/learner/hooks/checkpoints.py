@@ -8,7 +8,7 @@ from zpdrl.learner.hooks.base import Every, Hook, Hooks
 from zpdrl.learner.hooks.logs import Logs
 from zpdrl.learner.hooks.stopping import Stopping
 from zpdrl.learner.policies.files import policy_bytes
-from zpdrl.learner.runs.checkpoint import FINAL_LESSON, LESSON, as_section, save_checkpoint
+from zpdrl.learner.runs.checkpoint import ENDED_LESSON, FINAL_LESSON, LESSON, as_section, save_checkpoint
 from zpdrl.learner.runs.metrics import Metrics
 from zpdrl.learner.runs.ownership import FolderOwner
 from zpdrl.learner.runs.reading import POLICIES
@@ -43,10 +43,12 @@ class Checkpoints(Hook):
             if last:
                 lesson.close()
             self._logs.write_decisions()
-            if last and self._settings.keep_replay:
-                sections[FINAL_LESSON] = as_section(lesson.state_dict())
+            if last and self._settings.keep_replay and not self._stopping.outage:
+                sections[FINAL_LESSON] = as_section(lesson.state_dict(final=True))
         if self._stopping.outage or not last:
             sections[LESSON] = as_section(lesson.state_dict())
+        else:
+            sections[ENDED_LESSON] = as_section({"id": lesson.id.encode()})
         for hook in self._hooks:
             sections |= hook.state()
         position.seconds, position.metrics_bytes = self._metrics.now()["seconds"], self._metrics.make_durable()
@@ -55,5 +57,4 @@ class Checkpoints(Hook):
         self._metrics.monitor.note("checkpoint", {"step": position.step})
 
     def finish(self) -> None:
-        if not self._settings.keep_replay:
-            self._lesson.finish()
+        self._lesson.finish()

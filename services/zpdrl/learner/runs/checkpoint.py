@@ -20,6 +20,8 @@ from zpdrl.learner.runs.ownership import FolderOwner
 FORMAT = "1"
 # The sections that are not the algorithm's. A run that has taken all its steps has the second in place of the first.
 LESSON, FINAL_LESSON, RECORDER = "lesson", "final_lesson", "recorder"
+# With the id of the lesson that is over, which a run that was killed at its very end has yet to finish.
+ENDED_LESSON = "ended_lesson"
 
 
 @dataclass

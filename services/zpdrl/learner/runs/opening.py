@@ -16,7 +16,7 @@ from zpdrl.learner.algorithms.base import Algorithm
 from zpdrl.learner.environments.lanes import Lanes
 from zpdrl.learner.networks.tensors import Sections, Weights
 from zpdrl.learner.runs import SETTINGS
-from zpdrl.learner.runs.checkpoint import FINAL_LESSON, LESSON, RECORDER, Position, as_state
+from zpdrl.learner.runs.checkpoint import ENDED_LESSON, FINAL_LESSON, LESSON, RECORDER, Position, as_state
 from zpdrl.learner.runs.ownership import FolderOwner
 from zpdrl.learner.settings import Settings
 from zpdrl.learner.settings.stored import as_stored
@@ -39,6 +39,9 @@ def open_writers(
 ) -> tuple[Lesson | None, Recorder | None]:
     """Both or neither of those that the run needs. One that died after its last step needs no lesson."""
     settings, lesson, recorder = algorithm.settings, None, None
+    if ended := as_state(saved.get(ENDED_LESSON)):
+        with suppress(NotFoundError, FailedPreconditionError):  # It has been pruned, or a copy of the run is using it.
+            registry.finish_lesson(ended["id"].decode())
     with ExitStack() as undo:
         if LESSON in saved or position.step < settings.steps:
             if saved and not saved.keys() & {LESSON, FINAL_LESSON}:
@@ -48,7 +51,8 @@ def open_writers(
                 )
             state = as_state(saved.get(LESSON) or saved.get(FINAL_LESSON))
             lesson = _open_lesson(registry, settings, env, owner, state)
-            if not saved:
+            if LESSON not in saved:  # a new lesson, or an extension's, whose history starts empty
+                position.events_written = 0
                 undo.callback(registry.delete_lesson, lesson.id)
             undo.callback(lesson.close)
         if settings.record and (RECORDER in saved or not saved):

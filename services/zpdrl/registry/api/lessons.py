@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from zpdrl.errors import FailedPreconditionError
+from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
 from zpdrl.experience.encoding.checks import check_episodes, check_rewards, check_step_count
 from zpdrl.experience.schema.agreement import require_agreement, require_same
 from zpdrl.experience.schema.layout import Layout
@@ -22,6 +22,7 @@ from zpdrl.v1.resources_pb2 import EVENT_KIND_SYNC, REPLAY_HOSTED, Event, Lesson
 
 _EVENTS_A_PART = 1000
 _MAX_REASON_LENGTH = 500
+_MOST_STEPS = 10**14  # A row's key has 48 bits for its step.
 
 
 class Lessons:
@@ -39,19 +40,27 @@ class Lessons:
             name=request.name,
             environment=request.environment,
             settings=settings,
+            progress=request.progress,
             create_time=time.time(),
         )
         replay = Recording(
             id=_replay_id(lesson.id),
             environment=request.environment,
             capacity=settings.capacity,
+            steps=request.replay_start,
+            first_step=request.replay_start,
             create_time=lesson.create_time,
         )
         recordings.check_environment(replay)
+        if not request.replay_start <= request.progress.steps < _MOST_STEPS:
+            raise InvalidArgumentError(
+                f"replay_start is {request.replay_start:,} and progress.steps {request.progress.steps:,}. Pass the "
+                "earlier lesson's progress as the registry returned it, and a start among its steps."
+            )
         with self._store.write() as txn:
             if catalogue.is_taken(txn, lesson.id) or catalogue.is_taken(txn, replay.id):
                 earlier = txn.message(Lesson, Table.LESSONS, lesson.id)
-                if not earlier or earlier.progress.steps or earlier.settings != settings:
+                if not earlier or earlier.progress.steps != lesson.progress.steps or earlier.settings != settings:
                     raise writers.id_taken(lesson.id)
                 return pb.OpenLessonResponse(lesson=earlier)
             catalogue.require_room(txn, Table.LESSONS)

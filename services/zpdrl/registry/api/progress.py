@@ -43,8 +43,11 @@ def level(lesson: pb.Lesson, ladder: Ladder) -> float:
 
 
 def begin(lesson: pb.Lesson, ladder: Ladder) -> list[pb.Event]:
+    """Makes the first selection, unless the lesson goes on from an earlier one's progress. Its history is its own."""
+    lesson.progress.events = 0
+    check_restored(lesson.progress, lesson, ladder)
     refresh(lesson)
-    selector = _selector(lesson)
+    selector = None if lesson.progress.selection.snapshots else _selector(lesson)
     return _select(lesson, ladder, selector) if ladder and selector else []
 
 

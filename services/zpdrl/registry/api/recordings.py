@@ -19,6 +19,7 @@ from zpdrl.registry.storage.catalogue import label
 from zpdrl.registry.storage.store import MAX_VALUE_BYTES, Store, Table, Transaction
 from zpdrl.teaching import select
 from zpdrl.v1 import registry_pb2 as pb
+from zpdrl.v1.experience_pb2 import Chunk
 from zpdrl.v1.resources_pb2 import IF_RUNNING_FORCE, IF_RUNNING_REFUSE, Lesson, Recording
 
 _PART_BYTES = 1 << 20
@@ -234,7 +235,10 @@ class Recordings:
     def read_chunks(self, request: pb.ReadChunksRequest) -> Iterator[pb.ReadChunksResponse]:
         with self._store.read() as txn:
             recording = catalogue.find_recording(txn, request.recording)
-        start, stop, dictionary_id = request.start, min(request.stop, recording.steps), 0
+            start, stop, dictionary_id = request.start, min(request.stop, recording.steps), 0
+            # A successor's replay has no steps before its first row.
+            if recording.first_step - Layout(recording.environment).reach <= start < recording.first_step:
+                start = max(start, next(chunks.headers(txn, recording.id, start), Chunk()).start)
         while start < stop:
             with self._store.read() as txn:
                 chunk = chunks.holding(txn, recording.id, start)

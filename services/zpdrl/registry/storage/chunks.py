@@ -90,7 +90,7 @@ def cut_back(txn: Transaction, recording: Recording, layout: Layout, steps: int)
         while oldest and (earlier := holding(txn, recording.id, oldest.start - 1)):
             oldest = earlier
         _drop(txn, recording, 0, oldest)
-        intact = steps if not oldest else oldest.start and oldest.start + layout.reach
+        intact = oldest.start + (layout.reach if oldest.first_frame else 0) if oldest else steps
         recording.first_step = min(max(intact, steps - recording.capacity), steps)
         recording.checkpoint_step = steps
 
