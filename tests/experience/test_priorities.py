@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from zpdrl.experience.sampling.priorities import SumTree, importance_weights
+from zpdrl.experience.sampling.priorities import importance_weights
+from zpdrl.experience.sampling.sum_tree import SumTree
 
 
 @pytest.mark.parametrize("size", [1, 5, 32, 33, 1024, 5000, 70_000])

@@ -350,7 +350,9 @@ class Rows(google.protobuf.message.Message):
 
     @property
     def key(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
-        """The row's first step: its number for a student's row, and -1 - its number for a teacher's."""
+        """The row's source and first step. For source 0, the student's replay, it is the step's number. For any other it is
+        -1 - step - (source - 1) * 2^48. The teacher is source 1.
+        """
 
     def __init__(
         self,
@@ -403,7 +405,7 @@ class Dictionary(google.protobuf.message.Message):
     KEY_FIELD_NUMBER: builtins.int
     DATA_FIELD_NUMBER: builtins.int
     key: builtins.int
-    """Twice its Chunk.dictionary_id, plus 1 if it is the teacher's."""
+    """2 * Chunk.dictionary_id + source % 2 + floor(source / 2) * 2^49, with sources numbered as in Rows.key."""
     data: builtins.bytes
     """The dictionary."""
     def __init__(

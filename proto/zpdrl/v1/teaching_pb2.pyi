@@ -253,17 +253,23 @@ class Cursor(google.protobuf.message.Message):
 
     BATCHES_FIELD_NUMBER: builtins.int
     CARRY_FIELD_NUMBER: builtins.int
+    FURTHER_CARRIES_FIELD_NUMBER: builtins.int
     batches: builtins.int
     """The number of batches drawn so far. With the lesson's seed, it seeds the next draw."""
     carry: builtins.float
     """The fraction of a teacher's row that rounding has carried over, from 0 up to 1."""
+    @property
+    def further_carries(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """The same for each further source of a batch's rows but the last. Empty with two sources."""
+
     def __init__(
         self,
         *,
         batches: builtins.int = ...,
         carry: builtins.float = ...,
+        further_carries: collections.abc.Iterable[builtins.float] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["batches", b"batches", "carry", b"carry"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["batches", b"batches", "carry", b"carry", "further_carries", b"further_carries"]) -> None: ...
 
 global___Cursor = Cursor
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Generator
 from typing import Any
 
 from zpdrl.experience.sampling.batch import Batch, Unpacker
-from zpdrl.experience.sampling.blending import check_batch_size
 from zpdrl.experience.sampling.decoded import Gathered
+from zpdrl.experience.sampling.draws import check_batch_size
 from zpdrl.experience.schema.layout import Layout
 from zpdrl.v1.experience_pb2 import Dictionary
 from zpdrl.v1.teaching_pb2 import BatchPart, Cursor, SampleBatchesResponse
@@ -81,6 +81,7 @@ class Prefetcher:
     def save(self) -> tuple[list[Any], bytes]:
         """Everything that decides the batches to come. The parts of a stream that have not arrived are drawn anew."""
         counts = [self._cursor.batches, self._cursor.carry, self._batch_size, self._used, self._expected]
+        counts += self._cursor.further_carries
         if self._gathered:
             # Messages that are joined parse as one.
             return counts, b"".join(reply.SerializeToString() for reply in self._gathered.packed())
@@ -92,8 +93,8 @@ class Prefetcher:
         return counts, SampleBatchesResponse(parts=parts, dictionaries=dictionaries).SerializeToString()
 
     def restore(self, counts: list[Any], saved: bytes) -> None:
-        batches, carry, self._batch_size, self._used, self._expected = counts
-        self._cursor = Cursor(batches=batches, carry=carry)
+        batches, carry, self._batch_size, self._used, self._expected, *further = counts
+        self._cursor = Cursor(batches=batches, carry=carry, further_carries=further)
         reply = SampleBatchesResponse.FromString(saved)
         self._unpacker.learn(reply.dictionaries)
         self._parts.extend(reply.parts)

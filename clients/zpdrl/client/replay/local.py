@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from functools import partial
 
-import numpy as np
 import safetensors.numpy
 
 from zpdrl.client.lesson.prefetch import Replies
@@ -13,13 +12,16 @@ from zpdrl.client.replay.memory import ReplayBuffer, TeacherCache
 from zpdrl.errors import FailedPreconditionError
 from zpdrl.experience.encoding.packer import Step
 from zpdrl.experience.sampling.batch import Batch, Unpacker
-from zpdrl.experience.sampling.blending import Blender, Draw, StudentRows, TeacherRows, batches_a_block
+from zpdrl.experience.sampling.blending import STUDENT, TEACHER, blend
 from zpdrl.experience.sampling.decoded import DecodedFrames, Gathered
+from zpdrl.experience.sampling.draws import Draw, batches_a_block
+from zpdrl.experience.sampling.picking import StudentRows, TeacherRows
 from zpdrl.experience.sampling.priorities import (
+    Odds,
     Priorities,
     PrioritizedStudentRows,
     PrioritizedTeacherRows,
-    importance_weights,
+    weigh,
 )
 from zpdrl.experience.schema.array_spec import Array
 from zpdrl.experience.schema.layout import Layout
@@ -46,8 +48,8 @@ class LocalReplay:
         self._buffer = ReplayBuffer(layout, lesson.settings.capacity, saved)
         self._decoded_limit = decoded_limit
         self._decoded: DecodedFrames | None = None
-        teacher_steps = cache.held.table.stop if cache else 0
-        self._new_priorities = partial(Priorities, lesson.settings.capacity, teacher_steps, priority_exponent)
+        sizes = [lesson.settings.capacity, *([cache.held.table.stop] if cache else [])]
+        self._new_priorities = partial(Priorities, sizes, priority_exponent)
         self._priorities: Priorities | None = None
         if saved["priorities"]:
             self._priorities = self._new_priorities()
@@ -67,8 +69,8 @@ class LocalReplay:
 
     def draw(self, teacher_only: bool, batch_size: int, count: int, cursor: Cursor, unpacker: Unpacker) -> Replies:
         layout, student = self._layout, None if teacher_only else self._student_rows()
-        blender = Blender(layout, self._settings, self._reporter.share, self._teacher_rows(), student)
-        draw = blender.draw(batch_size, min(count, batches_a_block(layout, batch_size)), cursor)
+        mixture = blend(layout, self._settings, self._reporter.share, self._teacher_rows(), student)
+        draw = mixture.draw(batch_size, min(count, batches_a_block(layout, batch_size)), cursor)
         self._decoded = self._decoded_if_all_fit(draw)
         if self._decoded or not layout.framed:
             yield Gathered(draw, self._decoded, unpacker)
@@ -94,7 +96,7 @@ class LocalReplay:
         self._buffer.seal()
         self._buffer.forget()
         replay = (self._buffer.held.source, self._buffer.first, self._settings.n_step)
-        return PrioritizedStudentRows(*replay, self._priorities) if self._priorities else StudentRows(*replay)
+        return PrioritizedStudentRows(*replay, self._priorities, STUDENT) if self._priorities else StudentRows(*replay)
 
     def _teacher_rows(self) -> TeacherRows | None:
         if not self._cache:
@@ -107,20 +109,19 @@ class LocalReplay:
         if (indices := [snapshot.index for snapshot in selection.snapshots]) != self._fetched:
             self._cache.fetch(selection)
             if self._priorities:
-                self._priorities.admit_teacher(selection)
+                self._priorities.admit_snapshots(TEACHER, selection)
             self._fetched = indices
         taught = (self._cache.held.source, selection)
-        rows = PrioritizedTeacherRows(*taught, self._priorities) if self._priorities else TeacherRows(*taught)
+        rows = PrioritizedTeacherRows(*taught, self._priorities, TEACHER) if self._priorities else TeacherRows(*taught)
         self._teacher = self._reporter.progress, rows
         return rows
 
     def weigh(self, batch: Batch, beta: float) -> None:
         if not self._priorities:
             return
-        taught = np.count_nonzero(batch.is_teacher)
-        if isinstance(teacher := self._teacher_rows(), PrioritizedTeacherRows):
-            batch.weight[:taught] = importance_weights(teacher.odds(~batch.key[:taught], batch.snapshot[:taught]), beta)
-        batch.weight[taught:] = importance_weights(self._priorities.student_odds(batch.key[taught:]), beta)
+        teacher = self._teacher_rows()
+        odds: dict[int, Odds] = {TEACHER: teacher.odds} if isinstance(teacher, PrioritizedTeacherRows) else {}
+        weigh(batch, odds | {STUDENT: self._priorities.replay_odds(STUDENT)}, beta)
 
     def update_priorities(self, keys: Array, values: Array) -> bool:
         """Returns whether the batches that were drawn ahead are now too far off to use."""
@@ -128,9 +129,8 @@ class LocalReplay:
             self._priorities, self._fetched, self._teacher = self._new_priorities(), [], None
             self._student_rows()
         teacher = self._teacher_rows()
-        return self._priorities.update(
-            keys, values, teacher.total if isinstance(teacher, PrioritizedTeacherRows) else 0
-        )
+        selected = [teacher.total] if isinstance(teacher, PrioritizedTeacherRows) else []
+        return self._priorities.update(keys, values, [self._priorities.trees[STUDENT].total, *selected])
 
     def settle(self) -> None:
         """Does what had to wait while batches that were drawn ahead depended on the replay and its priorities."""

@@ -16,8 +16,7 @@ from zpdrl.errors import ResourceExhaustedError
 from zpdrl.experience.encoding.checks import frames_through
 from zpdrl.experience.encoding.packer import Packer
 from zpdrl.experience.sampling.batch import Unpacker
-from zpdrl.experience.sampling.blending import dictionaries
-from zpdrl.experience.sampling.rows import Source, n_step_rows, pack
+from zpdrl.experience.sampling.rows import Source, dictionaries, n_step_rows, pack
 from zpdrl.experience.sampling.table import StepTable
 from zpdrl.experience.schema.array_spec import Array
 from zpdrl.experience.schema.layout import TERMINATED, TRUNCATED, Layout
@@ -50,8 +49,8 @@ class HeldChunks:
         """Some steps as they were taken: no more than `rows_a_part`."""
         rows, frame_ids = n_step_rows(self.table, steps, gamma=1.0, n_step=1)
         rows["key"] = steps
-        parts, keys = pack(self.table.layout, rows, frame_ids, [self.source], [0, len(rows)])
-        unpacker.learn(dictionaries([self.source], keys, unpacker.decompressors))
+        parts, keys = pack(self.table.layout, rows, frame_ids, {0: self.source}, [0, len(rows)])
+        unpacker.learn(dictionaries({0: self.source}, keys, unpacker.decompressors))
         batch, records = unpacker.unpack([parts[0].into(PackedRows())]), self.table.records.take(steps)
         return Steps(
             step=steps,

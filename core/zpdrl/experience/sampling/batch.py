@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from zpdrl.experience.encoding.codec import FrameDecompressor
+from zpdrl.experience.sampling.keys import sources_of, steps_of
 from zpdrl.experience.sampling.pool import Pool
 from zpdrl.experience.sampling.rows import RUN
 from zpdrl.experience.schema.array_spec import Array
@@ -34,6 +35,16 @@ class Batch:
     def __len__(self) -> int:
         return len(self.key)
 
+    @property
+    def source(self) -> Array:
+        """The number of each row's source: 0 for the student's replay, and 1 for the teacher."""
+        return sources_of(self.key)
+
+    @property
+    def step(self) -> Array:
+        """The number of each row's first step in its source."""
+        return steps_of(self.key)
+
 
 class Columns:
     """Rows' fields, each copied out as one array. A field with frames has none."""
@@ -44,7 +55,7 @@ class Columns:
         self.action = [rows[f"action{i}"].copy() for i in range(len(layout.action))]
         self.reward, self.discount = rows["reward"].copy(), rows["discount"].copy()
         self.snapshot, self.key = rows["snapshot"].copy(), rows["key"].copy()
-        self.is_teacher, self.weight = self.key < 0, np.ones(len(rows), np.float32)
+        self.is_teacher, self.weight = self.snapshot >= 0, np.ones(len(rows), np.float32)
 
 
 class Unpacker:

@@ -3,8 +3,9 @@
 import numpy as np
 
 from zpdrl.experience.sampling.batch import Batch, Columns, Unpacker
-from zpdrl.experience.sampling.blending import Draw, dictionaries
-from zpdrl.experience.sampling.rows import read_frames, run_starts
+from zpdrl.experience.sampling.draws import Draw
+from zpdrl.experience.sampling.keys import sources_of
+from zpdrl.experience.sampling.rows import dictionaries, read_frames, run_starts
 from zpdrl.experience.sampling.table import Column
 from zpdrl.experience.schema.array_spec import Array
 from zpdrl.v1.teaching_pb2 import Cursor, SampleBatchesResponse
@@ -26,31 +27,32 @@ class DecodedFrames:
     def places(self, draw: Draw, unpacker: Unpacker) -> Array:
         """Where in `frames` each frame of the drawn rows is. `room` must hold at least these."""
         places = np.empty(draw.frame_ids.shape, np.int64)
-        for is_teacher, source in enumerate(draw.sources):
-            if source and (own := (draw.rows["key"] < 0) == is_teacher).any():
+        owners = sources_of(draw.rows["key"])
+        for number, source in draw.sources.items():
+            if (own := owners == number).any():
                 ids = draw.frame_ids[own]
-                known = self._known(is_teacher, source.table.frames.first, int(ids.max()) + 1)
+                known = self._known(number, source.table.frames.first, int(ids.max()) + 1)
                 if not (found := known.take(ids)).all():
                     new = np.unique(ids[found == 0])
                     if len(new) > len(self._free) + len(self.frames) - self._unused:
                         self._empty()  # It is full of snapshots that are no longer selected.
                         return self.places(draw, unpacker)
-                    known.put(new, self._decode(draw, is_teacher, new, unpacker))
+                    known.put(new, self._decode(draw, number, new, unpacker))
                     found = known.take(ids)
                 places[own] = found
         return places
 
-    def _known(self, is_teacher: int, first: int, stop: int) -> Column:
-        """The place of each of one side's frames, after freeing those before `first`."""
-        known = self._places.setdefault(is_teacher, Column(np.int32, first))
+    def _known(self, number: int, first: int, stop: int) -> Column:
+        """The place of each of one source's frames, after freeing those before `first`."""
+        known = self._places.setdefault(number, Column(np.int32, first))
         if first > known.first:
             forgotten = known.forget(first)
             self._free = np.append(self._free, forgotten[forgotten > 0])
         known.reserve(stop)
         return known
 
-    def _decode(self, draw: Draw, is_teacher: int, ids: Array, unpacker: Unpacker) -> Array:
-        pieces, keys, _ = read_frames(draw.sources, np.full(len(ids), is_teacher), ids)
+    def _decode(self, draw: Draw, number: int, ids: Array, unpacker: Unpacker) -> Array:
+        pieces, keys, _ = read_frames(draw.sources, np.full(len(ids), number), ids)
         unpacker.learn(dictionaries(draw.sources, set(keys.tolist()), unpacker.decompressors))
         decoded, starts = unpacker.scratch(len(ids), self._frame_size), run_starts(keys).tolist()
         for start, stop in zip(starts, [*starts[1:], len(ids)], strict=True):

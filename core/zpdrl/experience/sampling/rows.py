@@ -1,6 +1,6 @@
 """N-step rows, and their packing with frames that stay compressed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -9,14 +9,15 @@ import numpy as np
 
 from zpdrl.errors import DataLossError
 from zpdrl.experience.encoding.codec import checksums
+from zpdrl.experience.sampling.keys import dictionary_keys, sources_of, split_dictionary_key
 from zpdrl.experience.sampling.table import FRAME, StepTable
 from zpdrl.experience.schema.array_spec import Array
 from zpdrl.experience.schema.layout import TERMINATED, Layout
-from zpdrl.v1.experience_pb2 import PackedRows
+from zpdrl.v1.experience_pb2 import Dictionary, PackedRows
 
 RUN = np.dtype([("field", "<u2"), ("dictionary_key", "<u8"), ("frames", "<u4"), ("bytes", "<u4")])
-# A frame's sort key is, from its high bits down: part, field, whether it is the teacher's, frame number.
-_TEACHER_BIT, _FIELD_SHIFT, _PART_SHIFT = 40, 41, 47
+# A frame's sort key is, from its high bits down: part, field, and its number, in which the sources follow each other.
+_FIELD_SHIFT, _PART_SHIFT = 41, 47
 _PART_BYTES = 3_000_000
 _MAX_PART_ROWS = 2047  # So that a part's frames can be numbered in 16 bits.
 
@@ -28,6 +29,10 @@ class Source:
     table: StepTable
     frames: Callable[[int], bytes | memoryview]
     dictionary: Callable[[int], bytes]
+
+
+# By their numbers.
+Sources = Mapping[int, Source]
 
 
 def rows_a_part(layout: Layout) -> int:
@@ -61,25 +66,31 @@ def n_step_rows(table: StepTable, steps: Array, gamma: float, n_step: int) -> tu
     return rows, frame_ids
 
 
-def read_frames(
-    sources: Sequence[Source | None], teachers: Array, ids: Array
-) -> tuple[list[bytes | memoryview], Array, Array]:
-    """Compressed frames, checked, with their dictionaries' keys and their sizes. `teachers` has each one's side."""
+def read_frames(sources: Sources, owners: Array, ids: Array) -> tuple[list[bytes | memoryview], Array, Array]:
+    """Compressed frames, checked, with their dictionaries' keys and their sizes. `owners` has each one's source."""
     frames = np.empty(len(ids), FRAME)
-    blobs = {}
-    for is_teacher, source in enumerate(sources):
-        if source and (own := teachers == is_teacher).any():
+    blobs, stride = {}, max(sources) + 1
+    for number, source in sources.items():
+        if (own := owners == number).any():
             found = source.table.frames.take(ids[own])
             frames.view(f"V{FRAME.itemsize}")[own] = found.view(f"V{FRAME.itemsize}")
-            blobs.update({2 * chunk + is_teacher: source.frames(chunk) for chunk in set(found["chunk"].tolist())})
-    blob_keys = 2 * frames["chunk"].astype(np.int64) + teachers
+            blobs.update({stride * chunk + number: source.frames(chunk) for chunk in set(found["chunk"].tolist())})
+    blob_keys = stride * frames["chunk"].astype(np.int64) + owners
     places = zip(blob_keys.tolist(), frames["begin"].tolist(), frames["end"].tolist(), strict=True)
     pieces = [blobs[blob][begin:end] for blob, begin, end in places]
     if (checksums(pieces) != frames["checksum"]).any():
         raise DataLossError(
             "A stored frame fails its checksum. Find it with `zpdrl store verify`, and restore a backup."
         )
-    return pieces, 2 * frames["dictionary"].astype(np.int64) + teachers, frames["end"] - frames["begin"]
+    return pieces, dictionary_keys(owners, frames["dictionary"].astype(np.int64)), frames["end"] - frames["begin"]
+
+
+def dictionaries(sources: Sources, keys: set[int], known: Container[int]) -> list[Dictionary]:
+    """Those with these keys, but for the `known`."""
+    wanted = ((key, *split_dictionary_key(key)) for key in sorted(keys) if key not in known)
+    return [
+        Dictionary(key=key, data=sources[source].dictionary(an_id) if an_id else b"") for key, source, an_id in wanted
+    ]
 
 
 def run_starts(*columns: Array) -> Array:
@@ -101,30 +112,31 @@ class Part(NamedTuple):
 
 
 def pack(
-    layout: Layout, rows: Array, frame_ids: Array, sources: Sequence[Source | None], borders: Sequence[int]
+    layout: Layout, rows: Array, frame_ids: Array, sources: Sources, borders: Sequence[int]
 ) -> tuple[list[Part], set[int]]:
     """The rows between each two borders with their frames, and the keys of the dictionaries that those need.
 
-    `sources` is the student's and the teacher's. Many parts are packed at once to spread NumPy's cost per call.
+    Many parts are packed at once to spread NumPy's cost per call.
     """
     if not layout.framed:
         return [Part(rows[a:b].tobytes(), b"", [], (b - a) * rows.itemsize) for a, b in pairwise(borders)], set()
 
     part_count = len(borders) - 1
     parts = np.repeat(np.arange(part_count), np.diff(borders))
-    prefixes = parts << _PART_SHIFT | (rows["key"] < 0).astype(np.int64) << _TEACHER_BIT
+    stride = int(frame_ids.max(initial=0)) + 1
+    prefixes = (parts << _PART_SHIFT) + sources_of(rows["key"]) * stride
     keys, slots = np.unique(
-        prefixes[:, None, None] | layout.frame_fields << _FIELD_SHIFT | frame_ids, return_inverse=True
+        prefixes[:, None, None] + (layout.frame_fields << _FIELD_SHIFT) + frame_ids, return_inverse=True
     )
     groups = keys >> _FIELD_SHIFT
     slots = slots.reshape(frame_ids.shape)
     rows["frames"] = slots - np.searchsorted(groups, groups)[slots]
 
-    pieces, dictionary_keys, sizes = read_frames(sources, keys >> _TEACHER_BIT & 1, keys & (1 << _TEACHER_BIT) - 1)
-    starts = run_starts(groups, dictionary_keys)
+    pieces, frame_dictionaries, sizes = read_frames(sources, *np.divmod(keys & (1 << _FIELD_SHIFT) - 1, stride))
+    starts = run_starts(groups, frame_dictionaries)
     runs = np.empty(len(starts), RUN)
     runs["field"] = groups[starts] & (1 << _PART_SHIFT - _FIELD_SHIFT) - 1
-    runs["dictionary_key"] = dictionary_keys[starts]
+    runs["dictionary_key"] = frame_dictionaries[starts]
     runs["frames"] = np.diff(starts, append=len(keys))
     runs["bytes"] = np.add.reduceat(sizes, starts)
 

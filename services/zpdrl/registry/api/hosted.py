@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from zpdrl.errors import DataLossError, FailedPreconditionError, InvalidArgumentError
 from zpdrl.experience.encoding.plain_tensors import rows_from
 from zpdrl.experience.sampling.batch import Unpacker
-from zpdrl.experience.sampling.blending import Blender, StudentRows, TeacherRows, batches_a_block, check_batch_size
+from zpdrl.experience.sampling.blending import blend
+from zpdrl.experience.sampling.draws import batches_a_block, check_batch_size
+from zpdrl.experience.sampling.picking import StudentRows, TeacherRows
 from zpdrl.experience.sampling.rows import Source
 from zpdrl.experience.sampling.table import StepTable
 from zpdrl.experience.schema.layout import Layout
@@ -61,8 +63,8 @@ class HostedSampler:
                     catalogue.require_teacher_of(txn, lesson)
                 taught = TeacherRows(_source(txn, lesson.teacher_id, teacher), selection) if teacher else None
                 own = None if request.teacher_only else _student_rows(txn, lesson, student)
-                blender = Blender(student.layout, lesson.settings, lesson.share, taught, own)
-                drawn = blender.draw(request.batch_size, min(block, request.count - done), cursor).packed(known)
+                mixture = blend(student.layout, lesson.settings, lesson.share, taught, own)
+                drawn = mixture.draw(request.batch_size, min(block, request.count - done), cursor).packed(known)
                 cursor = student.cursor = Cursor.FromString(drawn[-1].parts[-1].end.SerializeToString())
             for reply in drawn:
                 known.update(dictionary.key for dictionary in reply.dictionaries)
@@ -115,7 +117,8 @@ def _check(request: SampleBatchesRequest, lesson: Lesson, layout: Layout) -> Non
     check_batch_size(layout, request.batch_size)
     if not 0 < request.count <= _MAX_COUNT:
         raise InvalidArgumentError(f"count is {request.count}. Ask for from 1 to {_MAX_COUNT:,} batches.")
-    if not 0 <= request.cursor.carry < 1 or request.cursor.batches >> 63:
+    carries = request.cursor.carry, *request.cursor.further_carries
+    if not all(0 <= carry < 1 for carry in carries) or request.cursor.batches >> 63:
         raise InvalidArgumentError("The cursor is not one that a batch ended with. Pass that one, or none.")
     if not lesson.progress.selection.snapshots and (lesson.teacher_id or request.teacher_only):
         remedy = "Call SetSelection first" if lesson.teacher_id else "Open it with a teacher"
