@@ -133,10 +133,9 @@ TABLES = {
     "goal flags": (lambda e: flat(with_goal_flags(e)), ""),
     "goal flags and ids": (lambda e: one_flag(flat(with_goal_flags(e))) | {"episode": ids(e)}, ""),
 }
-# Without next_obs or ids, flags that are all one row late only show if the first episode meets the time limit.
-UNDETECTABLE = {"both late", "one flag late"}
-# No limit shows Blackjack's dummy rows, and its first step often pays nothing anyway.
-AMBIGUOUS = {("Blackjack-v1", name) for name in TABLES if "dummy" in name}
+# Blackjack has no limit, its first step often pays nothing, and a new hand looks like any other.
+AMBIGUOUS = {("Blackjack-v1", name): "dummy steps" for name in TABLES if "dummy" in name}
+AMBIGUOUS |= {("Blackjack-v1", name): "one row late" for name in ("both late", "one flag late")}
 
 
 def as_npz(log, folder):
@@ -222,14 +221,13 @@ def test_every_convention_of_one_table(check, tmp_path, game, seed):
     episodes, containers = played(game, seed), [as_npz, as_hdf5, as_frame]
     for number, (name, has_next_obs) in enumerate(product(TABLES, [True, False])):
         log, lost = TABLES[name][0](episodes), TABLES[name][1] + ("" if has_next_obs else " last")
-        is_hidden = name in UNDETECTABLE and not has_next_obs and not episodes[0]["truncated"][-1]
-        if is_hidden or ("goal" in name and game != "Pendulum-v1"):
+        if "goal" in name and game != "Pendulum-v1":
             continue
         source = containers[(number + seed) % 3](log if has_next_obs else renamed(log, next_obs=None), tmp_path)
         try:
             check(f"{name}, next_obs={has_next_obs}", source, game, episodes, lost)
         except InvalidArgumentError as error:
-            if has_next_obs or (game, name) not in AMBIGUOUS or "dummy steps" not in str(error):
+            if has_next_obs or (game, name) not in AMBIGUOUS or AMBIGUOUS[game, name] not in str(error):
                 raise AssertionError(f"{name}, next_obs={has_next_obs}: {error}") from error
 
 
@@ -251,3 +249,26 @@ def test_every_format_of_episodes(check, tmp_path, monkeypatch, game, seed):
     check("no flags", unflagged, game, true[:-1], "ending")
     as_lists = ({name: array.tolist() for name, array in one_flag(each).items()} for each in true)
     check("lists", as_lists, game, true, "ending")
+
+
+@pytest.mark.parametrize("name", ["both late", "one flag late", "dummy rows", "dummy rows and one flag"])
+def test_the_observations_show_where_a_few_episodes_end(check, name):
+    """Only the last step pays and no episode meets the limit, so neither rewards nor lengths can tell."""
+    *whole, unfinished = played("CartPole-v1", 0)
+    episodes = [*[each for each in whole if not each["truncated"][-1]][:3], unfinished]
+    episodes = [each | {"reward": each["terminated"].astype(float)} for each in episodes]
+    check(name, renamed(TABLES[name][0](episodes), next_obs=None), "CartPole-v1", episodes, "last")
+
+
+@pytest.mark.parametrize("name", ["one flag", "no timeouts", "one flag late", "dummy rows and one flag"])
+@pytest.mark.parametrize("game", ["CartPole-v1", "Pendulum-v1"])
+def test_a_limit_below_the_ids_is_asked_for(registry, game, name):
+    log = renamed(TABLES[name][0](played(game, 0)), next_obs=None)
+    with pytest.raises(InvalidArgumentError, match=f" {LIMITS[game]} steps, but no flag .* own limit"):
+        import_teacher(registry, log, "demos", env=game)
+
+
+def test_a_policy_that_always_plays_alike_shows_no_limit(registry):
+    walk = {"obs": [0, 4, 8, 9, 13, 14], "action": [1, 1, 2, 1, 2, 2], "reward": [0] * 5 + [1], "done": [0] * 5 + [1]}
+    import_teacher(registry, flat([walk] * 9), "demos", env="FrozenLake-v1")
+    assert read_all(registry, "demos")["terminated"].sum() == 9

@@ -13,15 +13,13 @@ import numpy as np
 
 from zpdrl.adapters.data.endings import Conventions, step_numbers
 from zpdrl.adapters.data.source import Contents, Source
-from zpdrl.adapters.data.survey import BOTH_FLAGS, Episodes, Survey, most, survey
+from zpdrl.adapters.data.survey import BOTH_FLAGS, NO_CHANCE, SLIM_CHANCE, Episodes, Survey, most, survey
 from zpdrl.adapters.data.time_limits import TimeLimit, with_time_limit
 from zpdrl.adapters.data.values import Converter
 from zpdrl.errors import InvalidArgumentError
 from zpdrl.experience.schema.array_spec import Array
 
 _SAY_WHERE = "Add next_observations, or an array `episode` with each row's episode."
-# Rewards this unlikely in real steps are those of dummy rows.
-_NO_CHANCE = 1e-3
 
 
 def infer_conventions(source: Source, converter: Converter, given: TimeLimit) -> Conventions:
@@ -34,13 +32,14 @@ def infer_conventions(source: Source, converter: Converter, given: TimeLimit) ->
     marks = survey(source, converter)
     if not len(marks.edge):
         return Conventions()
-    late = _late_by_breaks(marks)
+    late = _late_by_breaks(marks) if marks.edge.any() or marks.broken.any() else _late_by_observations(marks)
     marks = marks.moved_up(late)
     if (marks.broken & ~marks.flagged & ~marks.edge).any():  # Then further on, flags alone would miss some ends.
         marks = marks.compared_part()
         _require_order(marks)
     has_dummies = not late and _has_dummy_rows(marks, contents, given.steps)
-    if not (has_dummies or contents.has_boundaries or "truncated" in late or marks.broken[marks.truncated].any()):
+    are_timeouts_placed = "truncated" in late or (marks.broken | marks.jumps)[marks.truncated].any()
+    if not (has_dummies or contents.has_boundaries or are_timeouts_placed):
         more = _late_by_limit(marks, given.steps) or (() if given.is_certain else _late_by_limit(marks, None))
         marks, late = marks.moved_up(more), late + more
 
@@ -64,6 +63,29 @@ def _late_by_breaks(marks: Survey) -> tuple[str, ...]:
         return most(late) and late.sum() > on_time.sum()
 
     return tuple(flag for flag in BOTH_FLAGS if is_late(getattr(marks, flag)))
+
+
+def _late_by_observations(marks: Survey) -> tuple[str, ...]:
+    """The flags on rows that already show the next episode's first observation."""
+
+    def chances_of(flags: Array) -> tuple[float, float]:
+        """The chance of the signs that they are late, and of those that they are not."""
+        rows = np.flatnonzero(flags[1 : marks.compared]) + 1
+        # An agent may stay at the start, so an episode may end there too.
+        is_late = len(rows) and not marks.restarts[rows].all()
+        # In an episode of one step, the jump after a dummy row comes just before a flag too.
+        is_late = is_late and marks.jumps[rows - 1].sum() >= 2 * marks.jumps[rows + 1].sum()
+        return marks.chance_of_resets(rows - 1) if is_late else 1.0, marks.chance_of_resets(rows)
+
+    chances = {flag: chances_of(getattr(marks, flag)) for flag in BOTH_FLAGS}
+    least = min(late if late < on_time else 1.0 for late, on_time in (*chances.values(), chances_of(marks.flagged)))
+    # A game that pays only at its end has its flags there. But it may also end a step after it pays.
+    paid, flagged = np.flatnonzero(~marks.unpaid[:-1]), marks.flagged
+    follow_pay = flagged[paid + 1].all() and not flagged[paid].all() and flagged.mean() ** len(paid) < SLIM_CHANCE
+    if least >= NO_CHANCE and (least < SLIM_CHANCE or (follow_pay and chances_of(flagged)[1] >= SLIM_CHANCE)):
+        raise InvalidArgumentError(f"its flags seem one row late, but too little shows it for sure. {_SAY_WHERE}")
+    # A flag that shows nothing either way was logged as the other was.
+    return tuple(flag for flag, (late, on_time) in chances.items() if least < NO_CHANCE and late <= on_time)
 
 
 def _require_order(marks: Survey) -> None:
@@ -109,7 +131,7 @@ def _late_by_limit(marks: Survey, limit: int | None) -> tuple[str, ...]:
 
 
 def _has_dummy_rows(marks: Survey, contents: Contents, limit: int | None) -> bool:
-    """Whether the rows after episodes' ends are dummies. The rewards may tell, or else the starts, or the limit."""
+    """Whether the rows after episodes' ends are dummies. The rewards may tell, the observations, or the limit."""
     flagged = marks.flagged
     period = limit + 1 if limit and not contents.has_timeouts and not contents.has_boundaries else 0
     numbers = step_numbers(flagged, flagged, period)
@@ -124,13 +146,15 @@ def _has_dummy_rows(marks: Survey, contents: Contents, limit: int | None) -> boo
         return False
     # Some tasks pay nothing in their first steps, so those are the ones to compare with.
     chance = max(marks.unpaid[~dummy].mean(), marks.unpaid[numbers == 1].mean()) ** len(rows)
-    if chance < _NO_CHANCE and not marks.unpaid[0]:
+    if chance < NO_CHANCE and not marks.unpaid[0]:
         return True
     # Where every episode starts alike, a dummy row is one before that start.
     compared = rows[rows < marks.compared]
     if len(compared) and marks.restarts[compared - 1].all():
         return False
-    if len(compared) > 1 and marks.restarts[compared].all():
+    by_resets = marks.chance_of_resets(rows)
+    by_resets = by_resets if by_resets < marks.chance_of_resets(rows - 1) else 1.0
+    if by_resets < NO_CHANCE or (len(compared) > 1 and marks.restarts[compared].all()):
         return True
     with_dummies, without = _ends_on_limit(marks, limit, True), _ends_on_limit(marks, limit)
     late = max(_ends_on_limit(marks.moved_up(flags), limit) for flags in (("truncated",), BOTH_FLAGS))
@@ -139,9 +163,9 @@ def _has_dummy_rows(marks: Survey, contents: Contents, limit: int | None) -> boo
     if more > fewer and (marks.truncated.any() or contents.flag == "dones" or (more > 2 and not fewer)):
         return with_dummies == more
     is_unbroken = contents.has_next_obs and not marks.broken.any()
-    if is_unbroken and chance < _NO_CHANCE:
+    if is_unbroken and chance < NO_CHANCE:
         return True
-    if is_unbroken or chance < _NO_CHANCE or with_dummies > without:
+    if is_unbroken or chance < NO_CHANCE or by_resets < SLIM_CHANCE or with_dummies > without:
         raise InvalidArgumentError(
             f"row {rows[0]:,} and the others that follow an episode pay nothing, and may be the dummy steps of a "
             "next-step autoreset. If they are, delete them. If they are real, give each episode's true last "

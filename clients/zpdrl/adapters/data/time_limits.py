@@ -5,12 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zpdrl.adapters.data.endings import Conventions
+from zpdrl.adapters.data.endings import Conventions, step_numbers
 from zpdrl.adapters.data.source import Contents
-from zpdrl.adapters.data.survey import BOTH_FLAGS, Episodes, Survey, most
+from zpdrl.adapters.data.survey import BOTH_FLAGS, SLIM_CHANCE, Episodes, Survey, most
 from zpdrl.errors import InvalidArgumentError
+from zpdrl.experience.schema.array_spec import Array
 
 _GIVE_LIMIT = "Name the environment (--env), or give the limit (--time-limit N, or 0 for none)."
+_OWN_LIMIT = "Give the data's own limit (--time-limit N, or 0 for none)."
+_MOST_PERIODS = 32
 
 
 class TimeLimit(NamedTuple):
@@ -31,13 +34,15 @@ def with_time_limit(
     has_resets = _has_resets_in_next_obs(found, marks, episodes, contents, given)
     shows_ends = contents.has_boundaries or (contents.has_next_obs and not has_resets and not found.has_dummy_rows)
     lacks_timeouts = not contents.has_timeouts and contents.flag != "dones"
-    limit = given.steps if given.is_certain else _limit_of(episodes, contents, given, shows_ends, marks.are_varied)
+    limit = given.steps if given.is_certain else _limit_of(episodes, contents, given, shows_ends, marks)
     if limit is None and lacks_timeouts and not shows_ends:
         raise InvalidArgumentError(
             "it has neither timeouts nor next_observations that show them, so episodes that ended at a time limit "
             "would be joined to the next. Give their limit (--time-limit N), or --time-limit 0 if every episode ends "
             "in a terminal."
         )
+    if lacks_timeouts and not shows_ends and not given.is_certain:
+        _refuse_unmarked_limit(marks, limit, found.has_dummy_rows)
     lengths, is_reached, is_outlasted, fills = episodes.lengths, False, False, False
     if limit:
         is_reached = bool((lengths[episodes.timed | episodes.terminated] == limit).any())
@@ -61,6 +66,23 @@ def with_time_limit(
     )
 
 
+def _refuse_unmarked_limit(marks: Survey, limit: int | None, has_dummies: bool) -> None:
+    """Refuses episodes that start afresh at a steady beat, with no flag, if that is not the id's limit."""
+    numbers = step_numbers(marks.flagged, marks.flagged & has_dummies)[: marks.compared]
+    rows = np.flatnonzero(~marks.flagged[: marks.compared] & (numbers > 0))
+    numbers, signs = numbers[rows], (marks.jumps | marks.restarts)[rows]
+    periods = np.flatnonzero(np.bincount(numbers, signs) > 0.75 * np.bincount(numbers))
+    for period in periods[periods > 1][:_MOST_PERIODS].tolist():
+        # Many periods could have been tried, so one needs the more to be believed.
+        if marks.chance_of_resets(rows[numbers % period == 0]) * min(numbers.max(), _MOST_PERIODS) < SLIM_CHANCE:
+            if period - has_dummies == limit:
+                return
+            raise InvalidArgumentError(
+                f"its episodes seem to start afresh every {period - has_dummies:,} steps, but no flag says so. "
+                f"{_OWN_LIMIT}"
+            )
+
+
 def _has_resets_in_next_obs(
     found: Conventions, marks: Survey, episodes: Episodes, contents: Contents, given: TimeLimit
 ) -> bool:
@@ -72,16 +94,14 @@ def _has_resets_in_next_obs(
     return most(~marks.broken[np.flatnonzero(ends[: marks.compared])]) or (passes_limit and not marks.broken.any())
 
 
-def _limit_of(
-    episodes: Episodes, contents: Contents, given: TimeLimit, shows_ends: bool, are_varied: bool
-) -> int | None:
+def _limit_of(episodes: Episodes, contents: Contents, given: TimeLimit, shows_ends: bool, marks: Survey) -> int | None:
     """The limit that the data shows, or else the id's."""
     longest, timed = int(episodes.lengths.max()), episodes.lengths[episodes.timed]
     is_multiple = given.steps and longest % given.steps == 0
     if (timed == longest).sum() > 1 and most(timed == longest) and (shows_ends or not is_multiple):
         return longest
     # Where observations repeat, a reset may leave no break.
-    if len(timed) > 2 and not contents.has_boundaries and not (shows_ends and are_varied):
+    if len(timed) > 2 and not contents.has_boundaries and not (shows_ends and marks.are_varied):
         usual = int(np.bincount(timed).argmax())
         if (timed % usual == 0).mean() > 0.9 and longest > usual > 1 and not (given.steps and usual % given.steps == 0):
             raise InvalidArgumentError(
@@ -93,11 +113,22 @@ def _limit_of(
     longest = int(episodes.lengths[1:].max(initial=0))
     lengths = episodes.lengths[episodes.terminated]
     piled, below = (lengths == longest).sum(), (lengths == longest - 1).sum()
-    is_pile = piled > (max(2 * below, 2) if given.has_env else max(below, 1))
-    # Below a named environment's limit, equal lengths are those of a policy that always plays alike.
-    if may_be_timeouts and is_pile and longest > (given.steps or (longest if given.has_env else 1)):
+    is_pile = piled > max(below, 1)
+    if given.has_env:
+        # Its own limit is the likeliest, and after that a round number.
+        is_pile = piled > (max(below, 1) if longest % 10 == 0 else 3 * below + 2) and not _plays_alike(marks, lengths)
+    if may_be_timeouts and is_pile and longest not in (1, given.steps) and episodes.lengths[0] <= longest + 1:
         raise InvalidArgumentError(
             f"{piled:,} episodes end after {longest:,} steps, but no flag tells a time limit from a "
-            f"terminal state. {_GIVE_LIMIT}"
+            f"terminal state. {_OWN_LIMIT if given.has_env else _GIVE_LIMIT}"
         )
     return given.steps
+
+
+def _plays_alike(marks: Survey, lengths: Array) -> bool:
+    """Whether each episode repeats the first, as far as it shows: by its start, its length and when it pays."""
+    length = int(lengths[0])
+    if (lengths != length).any():
+        return False
+    signs = np.array([marks.restarts, marks.unpaid])[:, : min(marks.compared, int(lengths.sum()) - 1)]
+    return bool(marks.restarts[length - 1] and (signs[:, length:] == signs[:, :-length]).all())
