@@ -4,20 +4,24 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from zpdrl.cli.options import RegistryOption, connect, parse_assignments
+from zpdrl.cli.options import EnvArgOption, RegistryOption, connect, parse_arguments, parse_assignments
 from zpdrl.cli.teachers import Name
+from zpdrl.errors import InvalidArgumentError
 
 
 def import_dataset(
     source: Annotated[str, typer.Argument(help="An .npz or HDF5 file, a Minari folder or id, or a DQN Replay folder.")],
     name: Annotated[str, typer.Option(help="The new teacher's name.")],
-    env: Annotated[str | None, typer.Option(metavar="ID", help="Supplies the game, spaces and time limit.")] = None,
+    env: Annotated[
+        str | None, typer.Option(metavar="ID", help="What made the data: a Gymnasium id, or FILE.py:FUNCTION.")
+    ] = None,
+    env_arg: EnvArgOption = None,
     by_return: Annotated[bool, typer.Option("--by-return", help="Sort episodes from worst to best.")] = False,
     snapshot_every: Annotated[
         int | None, typer.Option(min=1, help="Steps per snapshot; by default 1/24 of all.")
@@ -35,14 +39,22 @@ def import_dataset(
 ) -> None:
     """Make a teacher of a dataset."""
     from zpdrl.adapters.data import import_teacher
+    from zpdrl.adapters.making import make_environment
 
+    if env_arg and not env:
+        raise InvalidArgumentError("--env-arg needs an environment. Name it with --env.")
     declared = parse_assignments(preprocessing, "--preprocessing", "reward=clipped")
-    with connect(registry) as connection, warnings.catch_warnings(record=True) as remarks, _progress_bar() as show:
+    with (
+        closing(make_environment(env, parse_arguments(env_arg))) if env and env_arg else nullcontext(env) as named,
+        connect(registry) as connection,
+        warnings.catch_warnings(record=True) as remarks,
+        _progress_bar() as show,
+    ):
         teacher = import_teacher(
             connection,
             source,
             name,
-            env=env,
+            env=named,
             by_return=by_return,
             snapshot_every=snapshot_every,
             preprocessing=declared,

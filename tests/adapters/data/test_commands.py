@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from tests.adapters.data.datasets import CircularBuffer, assert_same_teacher, episodes_as_arrays
 from zpdrl.cli.main import app
-from zpdrl.errors import InvalidArgumentError
+from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
 
 
 @pytest.fixture
@@ -71,6 +71,18 @@ def test_preprocessing_is_given_as_assignments(zpdrl, registry, tmp_path):
         zpdrl(*command, "clipped")
     zpdrl(*command, "reward = clipped")
     assert registry.teacher("demos").preprocessing["reward"] == "clipped"
+
+
+def test_an_import_keeps_its_environments_arguments(zpdrl, registry, tmp_path):
+    arrays = episodes_as_arrays([2, 3]) | {"observations": np.arange(5)}
+    np.savez(tmp_path / "demos.npz", **{name: arrays[name] for name in arrays if name != "next_observations"})
+    command = ["teachers", "import", tmp_path / "demos.npz", "--name", "demos", "--env-arg", "is_slippery=false"]
+    with pytest.raises(InvalidArgumentError, match="--env-arg needs an environment"):
+        zpdrl(*command)
+    zpdrl(*command, "--env", "FrozenLake-v1")
+    registry.lesson("demos", gym.make("FrozenLake-v1", is_slippery=False)).close()
+    with pytest.raises(FailedPreconditionError, match="is_slippery: false there, true here"):
+        registry.lesson("demos", gym.make("FrozenLake-v1"))
 
 
 def test_an_import_takes_a_description_and_tags(zpdrl, registry, tmp_path):

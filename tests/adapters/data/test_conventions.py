@@ -62,11 +62,13 @@ def test_a_game_that_ends_its_own_episodes_gets_no_limit_that_its_students_lack(
     registry.lesson("demos", gym.make("EndlessPlane-v0")).close()
 
 
-def test_an_id_says_nothing_of_arguments_but_an_environment_does(registry, imported):
+def test_an_id_stands_for_its_default_arguments_and_an_environment_for_its_own(registry, imported):
     arrays = episodes_as_arrays([2, 3]) | {"observations": np.arange(5)}
     imported(arrays, ["next_observations"], env="FrozenLake-v1")
     imported(arrays, ["next_observations"], "firm", env=gym.make("FrozenLake-v1", is_slippery=False))
-    assert registry.teacher("demos").arguments == {}
+    registry.lesson("demos", gym.make("FrozenLake-v1", max_episode_steps=50)).close()
+    with pytest.raises(FailedPreconditionError, match="desc: "):
+        registry.lesson("demos", gym.make("FrozenLake-v1", desc=["SFFF", "FFFF", "HHHF", "GFFF"]))
     with pytest.raises(FailedPreconditionError, match="is_slippery: false there, true here"):
         registry.lesson("firm", gym.make("FrozenLake-v1"))
 

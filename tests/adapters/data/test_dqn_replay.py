@@ -43,7 +43,8 @@ def test_stacks_are_rebuilt_as_the_agent_saw_them(registry, tmp_path, saves, any
     teacher = import_teacher(registry, tmp_path, "dqn")
     assert_steps_are(registry, log[:-1])  # The last step has no next frame.
     assert scores(registry, "dqn") == [1, 2, 5, 9, 1, 2, 5, 9, 1, 2]
-    assert teacher.preprocessing == {"life_terminal": "false", "reward": "clipped", "score": "learning"}
+    known = {"life_terminal": "false", "reward": "clipped", "score": "learning", "stack_padding": "zero"}
+    assert teacher.preprocessing == known
 
 
 def logged(folder, log):

@@ -10,7 +10,7 @@ from typing import Any
 from zpdrl.adapters.data.source import Origin
 from zpdrl.adapters.data.time_limits import TimeLimit
 from zpdrl.adapters.making import make_environment
-from zpdrl.client.environments.arguments import TIME_LIMIT
+from zpdrl.client.environments.arguments import FRAME_LIMIT, TIME_LIMIT
 from zpdrl.client.environments.description import describe
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
 from zpdrl.experience.schema.agreement import require_agreement, space_differences, task_differences
@@ -26,6 +26,7 @@ _PREPROCESSING = {
     "life_terminal": (r"true|false", "true"),
     "frame_skip": (r"[1-9]\d*", "4"),
     "sticky_actions": (r"0|0\.\d*[1-9]", "0.25"),
+    "stack_padding": (r"zero|reset|custom", "zero"),
 }
 
 
@@ -34,7 +35,7 @@ class NamedEnvironment:
     """The environment that the caller names."""
 
     origin: Origin
-    # An id stands for the game with its defaults. It does not say which arguments or wrappers the data had.
+    # An id stands for the game with its default arguments. It does not say which wrappers or limit the data had.
     is_bare: bool
     is_atari: bool
 
@@ -100,11 +101,15 @@ def _merged(found: Origin, named: NamedEnvironment, spelt: Mapping[str, str]) ->
         raise FailedPreconditionError(f"The dataset is of {own.id}, not {given.id}. Name that one, or none.")
     if named.is_bare:
         given.ClearField("preprocessing")
-        # The same id's defaults hold for what a dataset's own list of arguments leaves out.
-        defaults = dict(given.arguments) if own.id == given.id and TIME_LIMIT in own.arguments else {}
-        for name in ("arguments", "extra_arguments", "implementation"):
-            given.ClearField(name)
-        given.arguments.update(defaults | dict(own.arguments))
+        if TIME_LIMIT in own.arguments:  # It lists its arguments. The same id's defaults hold for the others.
+            given.ClearField("extra_arguments")
+            given.ClearField("implementation")
+            if own.id != given.id:
+                given.ClearField("arguments")
+        else:
+            for name in (TIME_LIMIT, FRAME_LIMIT):
+                given.arguments.pop(name, None)
+        given.arguments.update(own.arguments)
         if named.is_atari and any(len(field.shape) > 1 for field in own.observation):
             del given.observation[:]  # Frames are seldom the emulator's own screen.
             given.observation.extend(own.observation)
@@ -116,8 +121,8 @@ def _merged(found: Origin, named: NamedEnvironment, spelt: Mapping[str, str]) ->
     if differences:
         lines = "".join(f"\n  {name}: {there} in the dataset, {here} in that" for name, there, here in differences)
         raise FailedPreconditionError(
-            f"The dataset was not made in the environment that you name ({given.id or 'no id'}). Name none, or in "
-            f"Python pass one with the same arguments and wrappers.{lines}"
+            f"The dataset was not made in the environment that you name ({given.id or 'no id'}). Name none, or "
+            f"one with the same arguments (--env-arg) and wrappers (--env FILE.py:FUNCTION).{lines}"
         )
     given.arguments.update(own.arguments)
     given.preprocessing.update(own.preprocessing)

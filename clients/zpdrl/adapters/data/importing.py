@@ -43,9 +43,10 @@ def import_teacher(
     `source` is the path of an .npz or HDF5 file, a Minari dataset or a DQN Replay folder. Or it is data in memory: a
     mapping of named columns with a row for each step, or an iterable of such mappings, one for each episode.
 
-    `env`, an id or a Gymnasium environment, supplies the game, spaces and time limit. `by_return` sorts episodes from
-    the lowest score to the highest. There are about 24 snapshots, or an export's own, unless `snapshot_every` is given.
-    `preprocessing` says what the data went through, and `time_limit` how long an episode could be, or 0 for no limit.
+    `env`, an id or a Gymnasium environment, supplies the game, its arguments, spaces and time limit. `by_return` sorts
+    episodes from the lowest score to the highest. There are about 24 snapshots, or an export's own, unless
+    `snapshot_every` is given. `preprocessing` says what the data went through, and `time_limit` how long an episode
+    could be, or 0 for no limit.
     """
     if (snapshot_every is not None and snapshot_every < 1) or (time_limit or 0) < 0:
         raise InvalidArgumentError("snapshot_every must be at least 1 step, and time_limit at least 0, which is none.")

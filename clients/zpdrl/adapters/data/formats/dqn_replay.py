@@ -132,7 +132,7 @@ class DqnReplaySource:
         environment = Environment(
             observation=[Field(dtype="uint8", shape=(_DEPTH, *checkpoints[0].arrays[0].shape[1:]))],
             action=[Field(dtype="int64")],
-            preprocessing={"reward": "clipped"},
+            preprocessing={"reward": "clipped", "stack_padding": "zero"},
         )
         self.origin = Origin(environment, {})
 
