@@ -274,3 +274,12 @@ def test_a_transform_that_changes_the_task_is_compared(registry, transform, name
         Player(spy).play(recorder, 60)
     with pytest.raises(FailedPreconditionError, match=f"{name}: "):
         LessonBuffer(registry, "teacher", envs.TransformedEnv(envs.GymEnv("CartPole-v1"), transform))
+
+
+def test_a_state_shares_the_replays_memory(registry):
+    env = envs.GymWrapper(Sampling(spaces.Box(-1, 1, (2048,)), spaces.Discrete(2)))
+    with LessonBuffer(registry, None, env) as buffer:
+        collect(buffer, env, 40, 20)
+        states = [buffer.state_dict(), buffer.state_dict()]
+    shared = [part for name, part in states[0].items() if part.data_ptr() == states[1][name].data_ptr()]
+    assert sum(map(len, shared)) > 0.9 * sum(map(len, states[0].values()))

@@ -1,4 +1,5 @@
 import io
+import tracemalloc
 import zipfile
 
 import gymnasium as gym
@@ -11,6 +12,7 @@ from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.env_util import make_vec_env
 
 from tests.adapters.sb3.spying import VecSpy, assert_samples_exact, tiny
+from tests.spaces import Sampling
 from zpdrl.adapters.sb3 import RecordTeacher, TaughtDQN, TaughtSAC, TaughtTD3
 from zpdrl.client import connect
 from zpdrl.errors import AlreadyExistsError, FailedPreconditionError, InvalidArgumentError
@@ -130,6 +132,29 @@ def test_the_weights_are_saved_even_if_the_lesson_was_deleted(address):
         with pytest.warns(UserWarning, match="saved without its lesson"):
             model.save(file := io.BytesIO())
     assert TaughtDQN.load(file).q_net(torch.ones(1, 4)).equal(model.q_net(torch.ones(1, 4)))
+
+
+@pytest.mark.parametrize("is_closed", [False, True])
+def test_a_finished_model_still_saves_and_closes(registry, is_closed):
+    model = TaughtDQN("MlpPolicy", cartpoles(), registry=registry, **tiny()).learn(20)
+    if is_closed:
+        model.close()
+    model.finish()
+    model.save(file := io.BytesIO())
+    model.close()
+    assert [lesson.finished for lesson in registry.lessons()] == [True]
+    assert TaughtDQN.load(file).q_net(torch.ones(1, 4)).equal(model.q_net(torch.ones(1, 4)))
+
+
+def test_saving_does_not_copy_the_replay(registry, tmp_path):
+    noise = Sampling(spaces.Box(0, 255, (8192,), np.uint8), spaces.Discrete(2))
+    model = TaughtDQN("MlpPolicy", noise, registry=registry, learning_starts=9999, policy_kwargs={"net_arch": []})
+    model.learn(1000)
+    tracemalloc.start()
+    model.save(tmp_path / "model")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < (tmp_path / "model.zip").stat().st_size / 3
 
 
 def test_a_plain_scripts_float_interval_and_memory_option_carry_over(registry):

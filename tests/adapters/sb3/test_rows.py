@@ -155,7 +155,11 @@ def test_wrappers_in_an_order_that_loses_the_score_or_the_stack_are_refused(make
 
 @pytest.mark.parametrize(
     ("kind", "lane"),
-    [(DummyVecEnv, Reusing), (partial(SubprocVecEnv, start_method="fork"), lambda: Monitor(Reusing()))],
+    [
+        (DummyVecEnv, Reusing),
+        (partial(SubprocVecEnv, start_method="fork"), Reusing),
+        (partial(SubprocVecEnv, start_method="fork"), lambda: Monitor(Reusing())),
+    ],
 )
 def test_a_reset_does_not_overwrite_the_last_observation(registry, kind, lane):
     with closing(kind([lane, lane])) as env:

@@ -1,10 +1,12 @@
 """Describes a VecEnv as it is below VecNormalize, whose scale drifts and differs from run to run."""
 
+import sys
 from types import SimpleNamespace
 from typing import Any
 
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import (
+    SubprocVecEnv,
     VecEnv,
     VecEnvWrapper,
     VecFrameStack,
@@ -50,24 +52,24 @@ def _wrappers(env: VecEnv) -> list[VecEnvWrapper]:
     return [*_wrappers(env.venv), env] if isinstance(env, VecEnvWrapper) else []
 
 
-class _Surveying(type):
-    def __instancecheck__(cls, lane: Any) -> bool:
-        protect_last_observations(lane)
-        lane.zpdrl_findings = survey(lane)
-        return True
-
-
-class _Survey(metaclass=_Surveying):
-    """Surveys a lane where it lives. The isinstance test of `env_is_wrapped` is the only call that hands a lane of
-    SubprocVecEnv to outside code, and the lane itself may not pickle."""
-
-
 def _survey_lane(env: VecEnv) -> Findings:
-    probe: Any = _Survey
-    # The test is made of wrappers alone, but where the lanes are at hand a bare one can take it too.
-    surveyed = [isinstance(lane, probe) for lane in env.envs] if hasattr(env, "envs") else env.env_is_wrapped(probe)
-    if surveyed[0]:
-        findings: Findings = env.get_attr("zpdrl_findings", 0)[0]
+    if hasattr(env, "envs"):
+        return [_visit(lane) for lane in env.envs][0]  # noqa: RUF015 (each lane needs the visit)
+    if isinstance(env, SubprocVecEnv):
+        env.set_attr("zpdrl_visit", _visit_callers_lane)
+        findings: Findings = env.env_method("zpdrl_visit")[0]
         return findings
-    known = [name for name in ("spec", "zpdrl_preprocessing") if env.has_attr(name)]  # The lane has no wrappers.
+    known = [name for name in ("spec", "zpdrl_preprocessing") if env.has_attr(name)]
     return survey(SimpleNamespace(**{name: env.get_attr(name, 0)[0] for name in known}))
+
+
+def _visit(lane: Any) -> Findings:
+    protect_last_observations(lane)
+    return survey(lane)
+
+
+def _visit_callers_lane() -> Findings:
+    """Runs in a worker. No call of SubprocVecEnv hands a lane to outside code, and the lane itself may not pickle."""
+    lane = next(each for each in sys._getframe(1).f_locals.values() if hasattr(each, "zpdrl_visit"))
+    del lane.zpdrl_visit
+    return _visit(lane)

@@ -57,13 +57,14 @@ class Student(OffPolicyAlgorithm):
             # A deleted lesson must not cost the trained weights.
             warnings.warn(f"The model is saved without its lesson and replay. {error}", stacklevel=2)
             state = {}
-        archive = io.BytesIO()
-        super().save(archive, exclude, include)
-        with zipfile.ZipFile(archive, "a") as parts:
+        plain = io.BytesIO()
+        super().save(plain, exclude, include)
+        # Into a new archive, because a file that is open for writing alone cannot be appended to as one.
+        with zipfile.ZipFile(plain) as own, _opened(path, "w") as file, zipfile.ZipFile(file, "w") as archive:
+            for name in own.namelist():
+                archive.writestr(name, own.read(name))
             for name, part in state.items():
-                parts.writestr(_ARCHIVE_FOLDER + name, part)
-        with _opened(path, "w") as file:
-            file.write(archive.getbuffer())
+                archive.writestr(_ARCHIVE_FOLDER + name, part)
 
     @classmethod
     def load(cls, path: File, *args: Any, resume: bool = True, **kwargs: Any) -> Self:
@@ -84,9 +85,11 @@ class Student(OffPolicyAlgorithm):
             self.lesson = self.replay_buffer = None
 
     def finish(self) -> None:
-        """Says that the run is over, which frees a hosted replay. A file that was saved before still acts."""
-        if self.lesson:
-            self.lesson.finish()
+        """Says that the run is over, which frees a hosted replay. The model still acts and saves, with no lesson."""
+        if self.lesson or (self._lesson_state and self.env):
+            self._open_lesson().finish()
+            self._release()
+            self.lesson = self.replay_buffer = None
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         super().set_env(env, force_reset)

@@ -1,6 +1,7 @@
 """A lesson, in the place of a TorchRL replay buffer."""
 
 import math
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Self
@@ -122,8 +123,13 @@ class LessonBuffer:
             self.lesson.update_priorities(rows["index"].numpy(force=True), errors.max(1))
 
     def state_dict(self) -> dict[str, torch.Tensor]:
-        """The lesson with its replay, as byte tensors, which every checkpoint format takes."""
-        return {name: torch.tensor(np.frombuffer(part, np.uint8)) for name, part in self.lesson.state_dict().items()}
+        """The lesson with its replay, as byte tensors, which every checkpoint format takes.
+
+        They share the replay's memory, so do not write into them.
+        """
+        state = self.lesson.state_dict()
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # That the bytes are not writable.
+            return {name: torch.frombuffer(part, dtype=torch.uint8) for name, part in state.items()}
 
     def load_state_dict(self, state: Mapping[str, torch.Tensor]) -> None:
         """Resumes the saved lesson. The one that this buffer opened is deleted if it is still empty."""
