@@ -1,1 +1,1 @@
-"""What the registry's and the learner's processes share: logs, metrics, health and the allocator's settings."""
+"""A process's logs, metrics, health and memory."""
