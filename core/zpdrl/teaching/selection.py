@@ -28,6 +28,7 @@ class Strategy:
 
     @classmethod
     def parse(cls, text: str) -> "Strategy":
+        """From text such as "zone" or "ahead:5", in any case."""
         spelling = "".join(text.split()).lower()
         if spelling in ("zone", "best", "random", "manual"):
             return cls(spelling)

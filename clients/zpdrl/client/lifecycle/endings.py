@@ -29,7 +29,8 @@ class Run(ABC):
     _process: int | None = None
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Sends the last steps, and leaves the run so that it can be resumed."""
 
     def _begin(self, epoch: int) -> None:
         self._epoch, self._attendance = epoch, Attendance(self._rpc, self.id, epoch)

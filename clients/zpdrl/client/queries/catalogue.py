@@ -68,6 +68,7 @@ class Catalogue:
         ]
 
     def teacher(self, name: str) -> Recording:
+        """A recording, finished or not."""
         return Recording.of(self._recording(name))
 
     def environment(self, name: str) -> Environment:
@@ -75,6 +76,7 @@ class Catalogue:
         return self._recording(name).environment
 
     def snapshots(self, name: str) -> list[Snapshot]:
+        """A recording's snapshots, in training order."""
         return self.teacher(name).snapshots
 
     def weights(self, name: str, index: int) -> dict[str, Array]:
@@ -88,6 +90,7 @@ class Catalogue:
             ) from None
 
     def episodes(self, name: str) -> list[Episode]:
+        """The last step and the score of each of a recording's episodes, in order."""
         replies = self._rpc.collect(pb.ListEpisodesResponse, build(pb.ListEpisodesRequest, recording=name))
         return [Episode(episode.step, episode.score) for reply in replies for episode in reply.episodes]
 
@@ -137,6 +140,7 @@ class Catalogue:
         return [LessonSummary.of(reply.lesson) for reply in replies]
 
     def lesson_summary(self, lesson: str) -> LessonSummary:
+        """A lesson's settings and its state, as of its last report."""
         return LessonSummary.of(self._lesson(lesson))
 
     def history(self, lesson: str) -> list[Event]:

@@ -17,6 +17,8 @@ class Episode(NamedTuple):
 
 @dataclass(frozen=True)
 class Snapshot:
+    """A window of a recording, from step `start` up to `stop`, with the mean score of its episodes."""
+
     index: int
     score: float
     start: int
@@ -26,6 +28,7 @@ class Snapshot:
 
     @classmethod
     def of(cls, message: pb.Snapshot) -> "Snapshot":
+        """From the registry's message."""
         return cls(
             message.index, message.score, message.start, message.stop, message.episodes, message.weights_bytes > 0
         )
@@ -42,11 +45,14 @@ class Selection:
 
     @classmethod
     def of(cls, message: pb.Selection) -> "Selection":
+        """From the registry's message."""
         return cls(message.matched, list(map(Snapshot.of, message.snapshots)), list(message.weights), message.reason)
 
 
 @dataclass(frozen=True)
 class Recording:
+    """The steps of one agent in one environment. Once `finished`, it is a teacher."""
+
     id: str
     name: str
     finished: bool
@@ -72,6 +78,7 @@ class Recording:
 
     @classmethod
     def of(cls, message: pb.Recording) -> "Recording":
+        """From the registry's message."""
         return cls(
             message.id,
             message.name,
@@ -119,6 +126,7 @@ class LessonSummary:
 
     @classmethod
     def of(cls, message: pb.Lesson) -> "LessonSummary":
+        """From the registry's message."""
         return cls(
             message.id,
             message.name,
@@ -155,6 +163,7 @@ class Event:
 
     @classmethod
     def of(cls, message: pb.Event) -> "Event":
+        """From the registry's message."""
         kind = pb.EventKind.Name(message.kind).removeprefix("EVENT_KIND_").lower()
         score = message.score if message.HasField("score") else None
         return cls(message.step, kind, score, message.share, message.reason, [*message.indices], [*message.weights])
@@ -162,6 +171,8 @@ class Event:
 
 @dataclass(frozen=True)
 class Finding:
+    """What `Registry.verify` found of one recording, lesson or index. `problem` is empty if it is sound."""
+
     subject: str
     bytes: int
     problem: str

@@ -54,6 +54,7 @@ class Recorder(Run):
 
     @property
     def steps(self) -> int:
+        """The steps recorded so far, over all copies of the environment."""
         return self._writer.steps
 
     @uninterrupted
