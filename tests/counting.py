@@ -16,7 +16,8 @@ class Counting(gym.Env):
     def __init__(self, lengths=(1, 2, 5), lane=0, shape=(32, 32), truncates=lambda episode: episode % 2 == 1):
         self.observation_space = spaces.Box(0, 255, shape, np.uint8)
         self.action_space = spaces.Discrete(3)
-        self.lengths, self.lane, self.truncates = lengths, lane, truncates
+        # Not kept as `lengths`, so that a lesson takes any two of these for one task.
+        self.plan, self.lane, self.truncates = lengths, lane, truncates
         self.episode = -1
 
     def frame(self):
@@ -32,7 +33,7 @@ class Counting(gym.Env):
 
     def step(self, action):
         self.count += 1
-        done = self.count == self.lengths[self.episode % len(self.lengths)]
+        done = self.count == self.plan[self.episode % len(self.plan)]
         truncated = done and self.truncates(self.episode)
         return self.frame(), float(self.count), done and not truncated, truncated, {}
 

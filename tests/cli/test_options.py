@@ -33,6 +33,11 @@ def test_a_setting_with_two_values_is_refused(zpdrl, words):
         zpdrl("train", "CartPole-v1", "--dry-run", *words)
 
 
+def test_an_argument_that_a_runs_settings_cannot_hold_is_refused(zpdrl):
+    with pytest.raises(InvalidArgumentError, match="Use a list"):
+        zpdrl("train", "CartPole-v1", "--dry-run", "--env-arg", "holes={1}")
+
+
 def test_the_same_value_twice_is_no_mistake(zpdrl):
     assert '"steps": 5,' in zpdrl("train", "CartPole-v1", "--dry-run", "--steps=5", "--steps=5", "--set=steps=5").stdout
 

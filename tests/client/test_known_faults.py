@@ -137,6 +137,15 @@ def test_the_score_is_the_games_under_lives_and_clipping(registry, mode):
         assert set(lesson.sample(64).reward) == {1}
 
 
+@pytest.mark.parametrize("mode", list(AutoresetMode))
+def test_statistics_above_the_lanes_count_every_reward(registry, mode):
+    """Gymnasium before 1.4 drops an episode's first under same-step autoreset."""
+    env = gym.wrappers.vector.RecordEpisodeStatistics(SyncVectorEnv([lambda: Counting([6])] * 2, autoreset_mode=mode))
+    with registry.recorder("lanes", env) as recorder:
+        Player(env).play(recorder, 30)
+    assert {episode.score for episode in registry.episodes("lanes")} == {21}
+
+
 def test_a_teacher_that_lost_the_score_is_matched_on_its_own_scale(registry):
     env = arcade()
     with registry.recorder("clipped", env, preprocessing={"score": "learning"}) as recorder:

@@ -1,12 +1,15 @@
 """A student must be in its teacher's task, whatever that is called."""
 
+from types import SimpleNamespace
+
 import ale_py
 import gymnasium as gym
 import pytest
+import torch
 from gymnasium import spaces
 from gymnasium.envs.box2d import LunarLander
 from gymnasium.envs.classic_control import CartPoleEnv
-from gymnasium.wrappers import FrameStackObservation, TimeLimit
+from gymnasium.wrappers import FrameStackObservation, RecordEpisodeStatistics, TimeLimit
 
 from tests.counting import Player
 from zpdrl.client.environments.description import describe
@@ -27,6 +30,20 @@ class Corridor(gym.Env):
 
     def step(self, action):
         return self.observation_space.sample(), 1.0, True, False, {}
+
+
+class Mapped(Corridor):
+    def __init__(self, rows):
+        self.rows = rows
+
+
+class Scale(gym.RewardWrapper):
+    def __init__(self, env, factor):
+        super().__init__(RecordEpisodeStatistics(env))
+        self.factor = factor
+
+    def reward(self, reward):
+        return self.factor * reward
 
 
 def namesake():
@@ -70,6 +87,18 @@ def teach(registry, env):
         (make("Corridor-v0"), make("Corridor-v0", wind=2), ["wind"]),
         (make("Corridor-v0", layout={"walls": [1]}), make("Corridor-v0", layout={"walls": [2]}), ["layout"]),
         (make("Corridor-v0", layout="#" * 999), make("Corridor-v0", layout="#" * 998), ["layout"]),
+        *(
+            (make("Corridor-v0", layout=there), make("Corridor-v0", layout=here), ["layout"])
+            for there, here in [
+                ({(1, 1)}, {(2, 2)}),
+                (torch.ones(2), torch.zeros(2)),
+                (SimpleNamespace(walls=1), SimpleNamespace(walls=2)),
+                ({"walls": 1, "other": object()}, {"walls": 2, "other": object()}),
+                (min, max),
+            ]
+        ),
+        (lambda: Mapped(["S.G"]), lambda: Mapped(["G.S"]), ["rows"]),
+        (lambda: Scale(Corridor(), 0.1), lambda: Scale(Corridor(), -10), ["Scale.factor"]),
         (make("Corridor-v0"), make("Maze-v0"), ["game"]),
         (make("Made-v0"), make("Made-v0", slope=0.5), ["slope"]),
         (lambda: Corridor(length=6), Corridor, ["length"]),
@@ -102,7 +131,7 @@ def test_a_difference_is_refused_by_name_unless_it_is_named_as_intended(registry
         (make("FrozenLake-v1", desc=tuple(MAP), map_name=None), make("FrozenLake-v1")),
         (make("FrozenLake8x8-v1"), make("FrozenLake-v1", map_name="8x8", max_episode_steps=200)),
         (make("ALE/Breakout-v5", mode=0, difficulty=0), make("ALE/Breakout-v5")),
-        (make("Corridor-v0", seed=1, api_key="a", layout=print), make("Hallway-v3", seed=2, api_key="b")),
+        (make("Corridor-v0", seed=1, api_key="a", layout=object()), make("Hallway-v3", seed=2, api_key="b")),
     ],
 )
 def test_the_same_task_is_accepted_under_any_name(registry, teacher, student):

@@ -1,12 +1,15 @@
 """What `observe` takes and a batch gives, for spaces and values that are not plain arrays."""
 
+from contextlib import closing
+from functools import partial
+
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
 from gymnasium.utils.env_checker import data_equivalence
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.vector.utils import iterate
 from gymnasium.wrappers import FlattenObservation
 
@@ -112,8 +115,9 @@ def test_a_tensor_that_is_overwritten_before_it_is_observed_is_refused(registry,
             lesson.observe(obs, [0, 0], 0.0, wrap(shown), False, False)
 
 
-def test_a_same_step_reset_does_not_overwrite_the_last_observation(registry):
-    env = SyncVectorEnv([Reusing] * 2, autoreset_mode=AutoresetMode.SAME_STEP)
-    with registry.recorder("counter", env) as recorder:
+@pytest.mark.parametrize("kind", [SyncVectorEnv, partial(AsyncVectorEnv, context="spawn")])
+def test_a_same_step_reset_does_not_overwrite_the_last_observation(registry, kind):
+    env = kind([Reusing] * 2, autoreset_mode=AutoresetMode.SAME_STEP)
+    with closing(env), registry.recorder("counter", env) as recorder:
         Player(env).play(recorder, 12)
     assert_counts_up(registry, "counter")

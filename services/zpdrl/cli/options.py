@@ -74,9 +74,13 @@ def parse_arguments(assignments: list[str] | None) -> dict[str, object]:
     def parse(text: str) -> object:
         with suppress(ValueError):
             return json.loads(text)
-        with suppress(ValueError, SyntaxError):
-            return ast.literal_eval(text)
-        return text
+        try:
+            json.dumps(value := ast.literal_eval(text))  # A run's settings are stored so.
+        except (ValueError, SyntaxError):
+            return text
+        except TypeError:
+            raise InvalidArgumentError(f"--env-arg takes what JSON can hold, not {text}. Use a list.") from None
+        return value
 
     return {key: parse(str(text)) for key, text in parse_assignments(assignments, "--env-arg", "length=20").items()}
 

@@ -1,6 +1,5 @@
 """Describes a VecEnv as it is below VecNormalize, whose scale drifts and differs from run to run."""
 
-import sys
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,7 +15,7 @@ from stable_baselines3.common.vec_env import (
 
 from zpdrl.adapters.sb3.images import stored_space
 from zpdrl.client.environments.description import Findings, Outline, note, survey
-from zpdrl.client.environments.last_observations import protect_last_observations
+from zpdrl.client.environments.last_observations import callers_lane, protect_last_observations
 from zpdrl.errors import FailedPreconditionError
 
 
@@ -69,7 +68,5 @@ def _visit(lane: Any) -> Findings:
 
 
 def _visit_callers_lane() -> Findings:
-    """Runs in a worker. No call of SubprocVecEnv hands a lane to outside code, and the lane itself may not pickle."""
-    lane = next(each for each in sys._getframe(1).f_locals.values() if hasattr(each, "zpdrl_visit"))
-    del lane.zpdrl_visit
-    return _visit(lane)
+    """Runs in a worker. The lane itself may not pickle."""
+    return _visit(callers_lane())

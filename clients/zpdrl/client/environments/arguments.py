@@ -1,5 +1,6 @@
 """The arguments that make an environment the task that it is, as text that two programs can compare."""
 
+import argparse
 import dataclasses
 import hashlib
 import inspect
@@ -9,6 +10,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +26,7 @@ _NO_TASK = re.compile(
 )
 # MuJoCo's are those of its renderer. In a grid world they are the map's.
 _MUJOCO_RENDERER = {"width", "height", "camera_id", "camera_name"}
+_PLAIN = (int, float, str, list, tuple, set, frozenset, dict, np.generic, np.ndarray)
 _LONGEST_TEXT = 200
 _LARGEST_FILE = 16 << 20
 
@@ -41,7 +44,9 @@ def task_arguments(given: Mapping[str, object]) -> dict[str, str]:
     for name, value in given.items():
         if not _NO_TASK.fullmatch(name):
             with suppress(TypeError, RecursionError):
-                text = json.dumps(_as_json(value), sort_keys=True)
+                form = _as_json(value)
+                # An unknown object is left out, but as a part it must not hide the rest.
+                text = json.dumps(form, sort_keys=True, default=_kind if isinstance(form, dict | list) else None)
                 texts[name] = text if len(text) <= _LONGEST_TEXT else json.dumps(_short_sha256(text.encode()))
     return texts
 
@@ -70,6 +75,12 @@ def task_of(env: Any) -> Task:
     arguments = task_arguments(values)
     extra = sorted(arguments.keys() - defaults.keys()) if noted else []
     return Task(arguments, extra, _implementation(type(env)) if noted else "")
+
+
+def wrapper_arguments(wrapper: Any) -> dict[str, str]:
+    """Those that it shows, each named as CLASS.ARGUMENT."""
+    kept = task_arguments(_kept_arguments(wrapper, dict(_defaults(type(wrapper)))))
+    return {f"{type(wrapper).__name__}.{name}": text for name, text in kept.items()}
 
 
 def _atari_arguments(env: Any, given: Mapping[str, Any]) -> dict[str, object]:
@@ -103,14 +114,14 @@ def _given_defaults(parameters: list[inspect.Parameter]) -> dict[str, object]:
 
 
 def _kept_arguments(env: Any, defaults: Mapping[str, object]) -> dict[str, object]:
-    """Those that an object shows, as EzPickle's copy or as numbers and text under their own names."""
+    """Those that an object shows, as EzPickle's copy or as plain values under their own names."""
     if hasattr(env, "_ezpickle_args"):
         own = _given_defaults(_parameters(type(env).__init__)[1:])
         return dict(zip(own, env._ezpickle_args, strict=False), **env._ezpickle_kwargs)
     # A default of None stands for a value that the class works out, which its attribute then holds.
     names = [name for name, default in defaults.items() if default is not None]
     kept = {name: vars(env).get(name, vars(env).get(f"_{name}")) for name in names}
-    return {name: value for name, value in kept.items() if isinstance(value, int | float | str | np.generic)}
+    return {name: value for name, value in kept.items() if isinstance(value, _PLAIN)}
 
 
 def _loaded(entry: object) -> object:
@@ -140,15 +151,23 @@ def _as_json(value: object) -> object:
     """One form for each value, so that 10 equals 10.0 and a tuple its list. Raises TypeError if it has none."""
     if isinstance(value, Enum):
         return value.name
-    if isinstance(value, np.ndarray | np.generic):
+    if inspect.isroutine(value) or isinstance(value, type):
+        return value.__name__
+    if hasattr(value, "tolist"):
         return _as_json(value.tolist())
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+    if isinstance(value, set | frozenset):
+        return sorted(map(_as_json, value), key=repr)
+    if dataclasses.is_dataclass(value) or isinstance(value, SimpleNamespace | argparse.Namespace):
         return _as_json(vars(value))
     if isinstance(value, Mapping):
         return {str(key): _as_json(part) for key, part in value.items() if not _NO_TASK.fullmatch(str(key))}
     if isinstance(value, list | tuple):
         return [_as_json(part) for part in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _kind(value: object) -> str:
+    return type(value).__name__
 
 
 def _short_sha256(data: bytes) -> str:

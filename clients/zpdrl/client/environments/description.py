@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from zpdrl.client.environments.arguments import FRAME_LIMIT, TIME_LIMIT, Task, task_of
-from zpdrl.client.environments.last_observations import protect_last_observations
+from zpdrl.client.environments.arguments import FRAME_LIMIT, TIME_LIMIT, Task, task_of, wrapper_arguments
+from zpdrl.client.environments.last_observations import protect_lanes
 from zpdrl.client.environments.spaces import Flattening, stored_form
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
 from zpdrl.experience.sampling.batch import Batch
@@ -169,8 +169,8 @@ def _outline(env: Any) -> Outline:
     if vector:
         spaces = env.single_observation_space, env.single_action_space
         autoreset = _autoreset(layers)
-        for lane in getattr(env.unwrapped, "envs", ()) if autoreset == "SameStep" else ():
-            protect_last_observations(lane)
+        if autoreset == "SameStep":
+            protect_lanes(env.unwrapped)
         return Outline(_survey(layers), *spaces, env.num_envs, autoreset)
     return Outline(_survey(layers), env.observation_space, env.action_space)
 
@@ -226,6 +226,8 @@ def _inspect(layer: Any, findings: Findings) -> None:
         limits = getattr(layer, "_saved_kwargs", None) or getattr(layer, "kwargs", {})
         low, high = limits.get("min_reward", -1), limits.get("max_reward", 1)
         findings.change_reward(clipping(low, high) if "Clip" in name else _probed(layer))
+        if not type(layer).__module__.startswith("gymnasium."):
+            findings.task.arguments.update(wrapper_arguments(layer))
     elif "EpisodicLifeEnv" in kinds:
         found["life_terminal"] = "true"
     elif kinds & {"StickyAction", "StickyActionEnv"}:
