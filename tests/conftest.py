@@ -5,6 +5,14 @@ from zpdrl.folder import Folder
 from zpdrl.registry.api.server import Server
 
 
+@pytest.fixture(scope="session", autouse=True)
+def state_home(tmp_path_factory):
+    """Keeps the record of confirmed code out of the real home."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
 @pytest.fixture
 def address(tmp_path_factory):
     """A real registry on loopback, with an empty store."""

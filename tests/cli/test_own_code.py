@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import sys
 from pathlib import Path
@@ -57,6 +58,8 @@ class Scaled(gym.RewardWrapper):
 gym.register("Signs-v0", Signs, max_episode_steps=5)
 """
 SHORT = ["--steps=600", "--set=gamma=0.5", "--set=learning_rate=0.01", "--out=run"]
+UNTRAINED = ["--steps=8", "--out=run"]
+NETWORK = "--set=network=my_net.py:Encoder"
 
 
 @pytest.fixture(autouse=True)
@@ -75,12 +78,48 @@ def test_an_environment_with_arguments_and_wrappers(zpdrl):
     printed = zpdrl("train", "my_env.py:make", "--env-arg=length=4", "--env-arg=pay=2", *wrappers, *SHORT, "--record=t")
     assert "scores 8.00 over 10 new games" in printed.stdout
     assert load_policy("run").act([[-1], [1]]) == 1
-    with pytest.raises(FailedPreconditionError, match=r"import: my_env\.py:make, my_env\.py:Scaled\. "):
-        zpdrl("eval", "run")
-    assert json.loads(zpdrl("eval", "run", "--trust", "--json", '--set=env_args={"length": 3}').stdout)["score"] == 3
+    assert json.loads(zpdrl("eval", "run", "--json", '--set=env_args={"length": 3}').stdout)["score"] == 3
     with pytest.raises(FailedPreconditionError, match="pay: 2 there, 1 here"):
         zpdrl("train", "my_env.py:make", "--env-arg=length=4", *wrappers, "--teacher=t")
     assert "Trained for 700 steps" in zpdrl("train", "--resume", "--out=run", "--steps=700").stdout
+
+
+def test_code_that_was_typed_or_trusted_is_confirmed_in_that_folder_alone(zpdrl, monkeypatch):
+    zpdrl("train", "my_env.py:make", "--wrapper=my_env.py:Scaled(2)", NETWORK, *UNTRAINED, "--record=t")
+    assert "over 10 games" in zpdrl("eval", "run").stdout
+    assert "over 10 games" in zpdrl("eval", "t").stdout
+    zpdrl("train", "my_env.py:make", "--from=run", "--steps=8", "--out=next")
+    assert read_run(Path("next")).settings.network == "my_net.py:Encoder"
+    with pytest.raises(FailedPreconditionError, match="trust=True"):
+        load_policy("run")
+
+    monkeypatch.chdir(shutil.copytree(".", "other", ignore=shutil.ignore_patterns("other")))
+    zpdrl("train", "--resume", "--out=run", "--steps=16")  # which types no code
+    for command in (["eval", "run"], ["eval", "t"], ["export", "run", "policy.onnx"]):
+        with pytest.raises(FailedPreconditionError, match=r"import: my_env\.py:make, my_env\.py:Scaled, my_net"):
+            zpdrl(*command)
+    with pytest.raises(InvalidArgumentError, match="If you trust it"):
+        zpdrl("train", "my_env.py:make", "--from=run", "--steps=8")
+    assert zpdrl("eval", "run", "--trust").stdout == zpdrl("eval", "run").stdout
+
+
+@pytest.mark.parametrize("name", ["my_env.py:make", "my_net.py:Encoder"])
+def test_a_policy_that_was_edited_to_name_other_code_is_refused(zpdrl, name):
+    zpdrl("train", "my_env.py:make", NETWORK, *UNTRAINED)
+    Path("theirs.py").write_text("open('imported', 'w').close()")
+    saved = Path("run/policy-last.safetensors")
+    saved.write_bytes(saved.read_bytes().replace(name.encode(), b"theirs" + name[6:].encode()))
+    with pytest.raises(FailedPreconditionError, match=r"theirs\.py"):
+        zpdrl("eval", "run", "--last")
+    assert not Path("imported").exists()
+
+
+def test_where_nothing_can_be_remembered_a_run_trains_and_later_commands_ask(zpdrl, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(Path("my_env.py").absolute()))  # no folder, so even root can't write there
+    assert "Trained for 8 steps" in zpdrl("train", "my_env.py:make", *UNTRAINED).stdout
+    assert "over 10 games" in zpdrl("eval", "run", "--trust").stdout
+    with pytest.raises(FailedPreconditionError, match="pass --trust"):
+        zpdrl("eval", "run")
 
 
 @pytest.mark.parametrize("name", ["my_env:Signs-v0", "my_env.py:Signs"])
@@ -118,9 +157,8 @@ class Encoder(nn.Module):
 
 
 def test_the_manuals_network_learns_and_starts_another_run(zpdrl):
-    network = "--set=network=my_net.py:Encoder"
-    assert "scores 5.00" in zpdrl("train", "my_env.py:make", network, *SHORT).stdout
-    assert "scores 5.00" in zpdrl("train", "my_env.py:make", network, "--from=run", "--steps=8").stdout
+    assert "scores 5.00" in zpdrl("train", "my_env.py:make", NETWORK, *SHORT).stdout
+    assert "scores 5.00" in zpdrl("train", "my_env.py:make", NETWORK, "--from=run", "--steps=8").stdout
 
 
 @pytest.mark.parametrize(

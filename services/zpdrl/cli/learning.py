@@ -1,13 +1,14 @@
 """`zpdrl train` and `demo`. The learner is imported inside them, because torch is optional and slow to load."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from zpdrl.cli.confirmed_code import confirm_code, confirmed_code
 from zpdrl.cli.options import (
     Count,
     EnvArgOption,
@@ -19,7 +20,7 @@ from zpdrl.cli.options import (
     with_assignments,
 )
 from zpdrl.cli.printing import print_json, score_text, scores_text
-from zpdrl.errors import InvalidArgumentError
+from zpdrl.errors import InvalidArgumentError, NotFoundError
 
 if TYPE_CHECKING:
     from zpdrl.learner.runs import Row, Run
@@ -69,12 +70,14 @@ def train(
     from zpdrl.learner import runs
     from zpdrl.learner.settings import Settings, resolve
 
-    given = with_assignments({field.name: flags.get(field.name) for field in fields(Settings)}, set_)
+    given = typed = with_assignments({field.name: flags.get(field.name) for field in fields(Settings)}, set_)
     if resume and out and not env:
         saved = runs.read_settings(out)
         if given.get("recipe", saved.recipe) != saved.recipe:
             raise InvalidArgumentError(f"{out} has the {saved.recipe} recipe. For another, start a new run.")
         given = asdict(saved) | given
+    elif given.get("start_from"):
+        given = _confirmed_code_of(str(given["start_from"])) | given
     settings = resolve(given)
     # A flag that would do nothing is a mistake.
     if strategy and not settings.teacher:
@@ -88,6 +91,7 @@ def train(
     if dry_run:
         print_json(settings)
         return
+    confirm_code(settings, typed)
 
     from zpdrl.learner import training
     from zpdrl.learner.runs import folders
@@ -106,6 +110,16 @@ def train(
     with closing(Monitor(monitor)) as watched, connect(registry) as connection, progress as show:
         run = training.train(settings, connection, folder, resume, show, watched, announce)
     _print_outcome(run)
+
+
+def _confirmed_code_of(source: str) -> dict[str, str]:
+    """The algorithm and the network of a saved policy, where they are code that the user need not type again."""
+    from zpdrl.learner.policies.descriptions import POLICY_CODE, read_description
+
+    named = {}
+    with suppress(NotFoundError):  # A resumed run no longer needs it, and `resolve` refuses a new one.
+        named = read_description(source).settings.named_code
+    return {key: name for key in POLICY_CODE for name in named.get(key, ()) if name in confirmed_code()}
 
 
 def _print_outcome(run: "Run") -> None:

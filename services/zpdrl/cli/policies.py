@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from zpdrl.cli.confirmed_code import confirm_code, confirmed_code
 from zpdrl.cli.options import Count, JsonOption, RegistryOption, SetOption, connect_to_existing, with_assignments
 from zpdrl.cli.printing import print_json, score_text, scores_text
 from zpdrl.errors import InvalidArgumentError, NotFoundError, printable
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 Source = Annotated[str, typer.Argument(help="A run's folder, a policy's file, or a teacher's name.")]
 SnapshotOption = Annotated[Count, typer.Option(help="Which of a teacher's snapshots; by default its best.")]
 LastOption = Annotated[bool, typer.Option("--last", help="A run's last policy, and not its best.")]
-TrustOption = Annotated[bool, typer.Option("--trust", help="Import any code that the policy's file names.")]
+TrustOption = Annotated[bool, typer.Option("--trust", help="Import the code that the policy names, now and later.")]
 OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")]
 
 
@@ -41,14 +42,18 @@ def evaluate(
     import numpy as np
 
     from zpdrl.learner.acceleration.machine import tuned_for
+    from zpdrl.learner.policies.descriptions import ENVIRONMENT_CODE
     from zpdrl.learner.policies.evaluation import evaluation_settings, play
-    from zpdrl.learner.policies.files import ENVIRONMENT_CODE, trusted
+    from zpdrl.learner.policies.files import trusted
 
     if overwrite and not video:
         raise InvalidArgumentError("--overwrite is for the file of --video. Add that, or leave it out.")
     changes = with_assignments({"eval_episodes": episodes, "eval_epsilon": epsilon, "seed": seed}, set_)
-    confirmed = trust or [str(value) for value in changes.values()]  # Code that the user has typed is their own word.
+    # Code that the user has typed is their own word.
+    confirmed = trust or confirmed_code() | {str(value) for value in changes.values()}
     label, snapshot, policy = _load(source, snapshot, last, confirmed, registry)
+    if trust:
+        confirm_code(policy.settings, policy.settings.named_code)
     settings = trusted(evaluation_settings(policy.settings, changes), ENVIRONMENT_CODE, confirmed)
     rng, filmed = np.random.default_rng(settings.seed), {}
     with tuned_for(settings):
@@ -81,7 +86,9 @@ def export(
     """Write a policy as an ONNX graph from observations to actions, checked in onnxruntime."""
     from zpdrl.learner.policies.export import export_onnx
 
-    label, _, policy = _load(source, snapshot, last, trust, registry)
+    label, _, policy = _load(source, snapshot, last, trust or confirmed_code(), registry)
+    if trust:
+        confirm_code(policy.settings, policy.settings.named_code)
     inputs = export_onnx(policy, target, overwrite=overwrite)
     typer.echo(printable(f"{label} is in {target}, and acts the same in onnxruntime. Inputs: {', '.join(inputs)}."))
 

@@ -17,6 +17,8 @@ from zpdrl.learner.settings.stored import from_stored, require_known_format
 
 FORMAT = 1
 METADATA_KEY = "zpdrl policy"
+# The settings that may name code: those that a policy needs to act, and those that it needs to play.
+POLICY_CODE, ENVIRONMENT_CODE = ("agent", "network"), ("env", "wrappers")
 
 
 @dataclass(frozen=True)

@@ -13,15 +13,20 @@ from zpdrl.client import Registry
 from zpdrl.errors import FailedPreconditionError, NotFoundError
 from zpdrl.learner.environments.lanes import Lanes, make_lanes, own_spaces, require_fit
 from zpdrl.learner.networks.tensors import Weights, copies
-from zpdrl.learner.policies.descriptions import FORMAT, METADATA_KEY, Description, read_description
+from zpdrl.learner.policies.descriptions import (
+    ENVIRONMENT_CODE,
+    FORMAT,
+    METADATA_KEY,
+    POLICY_CODE,
+    Description,
+    read_description,
+)
 from zpdrl.learner.policies.policy import Policy
 from zpdrl.learner.policies.space_formats import space_to_json
 from zpdrl.learner.runs.checkpoint import load_checkpoint
 from zpdrl.learner.settings import Settings
 from zpdrl.learner.settings.stored import as_stored, from_stored, recorded_settings
 
-# The settings that may name code: those that a policy needs to act, and those that it needs to play.
-POLICY_CODE, ENVIRONMENT_CODE = ("agent", "network"), ("env", "wrappers")
 # Whether all the code that a file names may be imported, or else the names of the code that may.
 Trust = bool | Collection[str]
 
