@@ -29,6 +29,11 @@ RAINBOW = {"dueling": True, "noisy": True, "atoms": 5, "prioritized": True}
 CASES = {
     "ddqn": (VECTOR, {}),
     "taught": (VECTOR, {"teacher": "t", "l2": 1e-3, "layer_norm": True}),
+    "margin": (VECTOR, {"teacher": "t", "imitation": "margin"}),
+    "tuned": (
+        FRAMES,
+        {"teacher": "t", "munchausen": 0.9, "target_rate": 0.1, "weight_decay": 0.1, "precision": "bf16"},
+    ),
     "dopamine": (FRAMES, {"double": False, "loss": "huber", "optimizer": "rmsprop", "padded": True}),
     "grid": (spaces.Box(0, 1, (5, 5, 2), bool), {"precision": "bf16", "teacher": "t"}),
     "rainbow": (spaces.Dict(frames=FRAMES, room=spaces.MultiDiscrete([2, 3])), RAINBOW | {"precision": "bf16"}),
@@ -48,7 +53,7 @@ def batches_of(space, rows=4):
             reward=reward,
             discount=discount,
             weight=weight,
-            is_teacher=rng.random(rows) < 0.5,
+            imitation=rng.random(rows, np.float32).round(),
         )
 
 

@@ -1,4 +1,4 @@
-"""The rules of teaching: selection, blend and sync. Pure functions, with no I/O."""
+"""The rules of teaching: selection, fading, blend and sync. Pure functions, with no I/O."""
 
 from zpdrl.teaching.selection import Choice, Strategy, select
 

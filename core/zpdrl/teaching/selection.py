@@ -6,7 +6,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from zpdrl.errors import InvalidArgumentError, did_you_mean
-from zpdrl.teaching.selectors import Ahead, Best, Candidate, RandomAbove, Selector, StudentReport, Zone, closest
+from zpdrl.teaching.selectors import (
+    ZONE_STEPS,
+    Ahead,
+    Best,
+    Candidate,
+    RandomAbove,
+    Selector,
+    StudentReport,
+    Zone,
+    closest,
+)
 
 
 @dataclass(frozen=True)
@@ -39,10 +49,10 @@ class Strategy:
             + did_you_mean(spelling[:80], ["zone", "best", "random", "ahead:5"])
         )
 
-    def selector(self, seed: int | str | None = None) -> Selector | None:
+    def selector(self, seed: int | str | None = None, zone_steps: int = ZONE_STEPS) -> Selector | None:
         """None for `manual`, whose client selects."""
         built_in: dict[str, Selector] = {
-            "zone": Zone(),
+            "zone": Zone(zone_steps),
             "best": Best(),
             "random": RandomAbove(seed),
             "ahead": Ahead(self.ahead),
@@ -59,9 +69,16 @@ def level(scores: Sequence[float], own_score: float, episodes: int, min_episodes
 
 
 def select(
-    scores: Sequence[float], reward: float, strategy: str | Strategy = "zone", seed: int | str | None = None
+    scores: Sequence[float],
+    reward: float,
+    strategy: str | Strategy = "zone",
+    seed: int | str | None = None,
+    steps: Sequence[int] = (),
 ) -> Choice:
-    """The snapshots to learn from, given their scores in training order and the student's."""
+    """The snapshots to learn from, given their scores in training order and the student's.
+
+    Without each one's `steps`, all count as large and alike.
+    """
     rule = Strategy.parse(strategy) if isinstance(strategy, str) else strategy
     if len(scores) == 0 or not all(map(math.isfinite, scores)):
         raise InvalidArgumentError("Selection needs at least one snapshot score, and every score must be finite.")
@@ -69,7 +86,8 @@ def select(
         raise InvalidArgumentError(f"The student's score is {reward}. Pass a finite number.")
     if not (selector := rule.selector(seed)):
         raise InvalidArgumentError("manual is for lessons whose client selects. Use zone, best, random or ahead:K.")
-    return choose(selector, [Candidate(score) for score in scores], StudentReport(reward))
+    sizes = zip(scores, steps or [0] * len(scores), strict=True)
+    return choose(selector, [Candidate(score, steps=size) for score, size in sizes], StudentReport(reward))
 
 
 def choose(selector: Selector, candidates: Sequence[Candidate], student: StudentReport) -> Choice:

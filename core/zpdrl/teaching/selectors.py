@@ -7,6 +7,9 @@ from typing import NamedTuple, Protocol
 
 ZONE_MIN_GAIN = 0.7
 ZONE_WIDTH = 10
+ZONE_STEPS = 5_000
+# A zone that is widened aims at this part of the teacher's steps, in at most so many snapshots.
+_WIDE_PART, _WIDEST = 0.25, 32
 
 # By the candidates' indices. They need not sum to 1.
 Weights = dict[int, float]
@@ -44,21 +47,39 @@ def closest(scores: Sequence[float], reward: float) -> int:
     return min(range(len(scores)), key=lambda i: abs(scores[i] - reward))
 
 
+@dataclass(frozen=True)
 class Zone:
-    """The snapshots that have the most to show, each weighted by its lead over the student.
+    """The snapshots that have the most to show: those whose lead over the student is at least 70% of the best one's.
 
-    A student that imitates gets no further than its teachers, so the band is narrow: leads of at least 70% of the best
-    one's. It is a band, because several snapshots show more states than one, and one score may be luck.
+    So few may be a lucky few, or too few rows to learn from. The next best therefore join them until they have
+    `least_steps`, and those in the upper half of the scores' range until they have a quarter of the teacher's steps.
+    Each row then counts alike. With no `least_steps` none joins, and each snapshot is weighted by its lead.
     """
 
+    least_steps: int = ZONE_STEPS
+
     def weigh(self, candidates: Sequence[Candidate], student: StudentReport) -> tuple[Weights, str]:
-        if not (leads := _leads(candidates, student)):
+        ranked = sorted(range(len(candidates)), key=lambda i: (-candidates[i].score, -i))
+        leads = _leads(candidates, student)
+        band = [i for i in ranked[:ZONE_WIDTH] if i in leads and leads[i] >= ZONE_MIN_GAIN * leads[ranked[0]]]
+        weights = self._widened(candidates, ranked, len(band)) if self.least_steps else {i: leads[i] for i in band}
+        if not weights:
             return _none_above(candidates)
-        least = ZONE_MIN_GAIN * max(leads.values())
-        band = sorted((i for i, lead in leads.items() if lead >= least), key=lambda i: (-leads[i], -i))[:ZONE_WIDTH]
-        scores = [candidates[i].score for i in band]
-        why = f"the zone is {len(band)} of the {len(leads)} above ({min(scores):.5g} to {max(scores):.5g})"
-        return {i: leads[i] for i in sorted(band)}, why
+        scores = [candidates[i].score for i in weights]
+        among = len(candidates) if self.least_steps else f"the {len(leads)} above"
+        why = f"the zone is {len(weights)} of {among} ({min(scores):.5g} to {max(scores):.5g})"
+        return dict(sorted(weights.items())), why
+
+    def _widened(self, candidates: Sequence[Candidate], ranked: list[int], count: int) -> Weights:
+        """The first `count` of the ranked, and those that join them. One of unknown size counts as large enough."""
+        sizes = [each.steps or self.least_steps for each in candidates]
+        middle, wanted = (candidates[ranked[0]].score + candidates[ranked[-1]].score) / 2, _WIDE_PART * sum(sizes)
+        weights: Weights = {}
+        for i in ranked[:_WIDEST]:
+            held = sum(weights.values())
+            if len(weights) < count or held < self.least_steps or (held < wanted and candidates[i].score >= middle):
+                weights[i] = sizes[i]
+        return weights
 
     def is_due(self, candidates: Sequence[Candidate], matched: int, before: StudentReport, now: StudentReport) -> bool:
         return now.score != before.score

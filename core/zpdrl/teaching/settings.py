@@ -7,15 +7,17 @@ from typing import Annotated, Any, Literal
 from annotated_types import Interval
 
 from zpdrl.errors import InvalidArgumentError
-from zpdrl.settings import Fraction, PositiveCount, parse_settings
+from zpdrl.settings import Count, Fraction, PositiveCount, parse_settings
+from zpdrl.teaching.selectors import ZONE_STEPS
 from zpdrl.teaching.sync import SyncRule
 
 
 @dataclass(frozen=True, kw_only=True)
 class LessonSettings:
-    """The defaults suit observations that are vectors. `PICTURE_DEFAULTS` has those that differ for the others."""
+    """The defaults suit observations that are vectors. `lesson_defaults` has those that differ for the others."""
 
     strategy: str = "zone"
+    zone_steps: Count = ZONE_STEPS
     sync: str = "fixed:100"
     max_holds: Annotated[int, Interval(ge=0, le=10**9)] = 4
     seed: Annotated[int, Interval(ge=0, le=2**64 - 1)] = 0
@@ -26,7 +28,9 @@ class LessonSettings:
     share: Fraction = 0.5
     share_floor: Fraction = 0.0
     share_recovers: bool = True
-    anneal_steps: PositiveCount = 20_000
+    fading: Literal["evidence", "paper"] = "evidence"
+    anneal_steps: PositiveCount = 5_000
+    pretrain: Count = 1_000
     min_episodes: Annotated[int, Interval(ge=1, le=10**9)] = 10
     score_window: Annotated[int, Interval(ge=1, le=10_000)] = 100
 
@@ -37,14 +41,24 @@ class LessonSettings:
             raise InvalidArgumentError(f"share_floor ({self.share_floor}) must not be above share ({self.share}).")
 
 
-# A task that is seen as grids or pictures takes ten times as many steps.
-PICTURE_DEFAULTS: dict[str, Any] = {"sync": "fixed:1000", "anneal_steps": 200_000}
 # Priorities are kept in the learner, so the registry has no such setting.
 PRIORITY_EXPONENT = 0.5
 
 
-def lesson_settings(given: Mapping[str, object], pictures: bool) -> LessonSettings:
-    """Checked settings. Those that are not given have the defaults for vectors, or for grids and `pictures`."""
-    settings = LessonSettings(**(PICTURE_DEFAULTS if pictures else {}) | parse_settings(LessonSettings, given))
+def lesson_defaults(family: str, fading: str) -> dict[str, Any]:
+    """Those that replace the fields' own. A task that is seen as grids or pictures takes more steps and updates."""
+    if family == "vector":
+        return {"anneal_steps": 20_000} if fading == "paper" else {}
+    return {
+        "sync": "fixed:1000",
+        "anneal_steps": 200_000 if fading == "paper" else 20_000,
+        "pretrain": 4_000 if family == "grid" else 10_000,
+    }
+
+
+def lesson_settings(given: Mapping[str, object], family: str) -> LessonSettings:
+    """Checked settings. Those that are not given have the defaults for a "vector", a "grid" or "pixels"."""
+    parsed = parse_settings(LessonSettings, given)
+    settings = LessonSettings(**lesson_defaults(family, parsed.get("fading", LessonSettings.fading)) | parsed)
     settings.check()
     return settings

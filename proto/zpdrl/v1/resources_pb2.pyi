@@ -106,6 +106,8 @@ class _EventKindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._Enum
     """A check said to sync the target network."""
     EVENT_KIND_HOLD: _EventKind.ValueType  # 3
     """A check said to keep it."""
+    EVENT_KIND_REVIEW: _EventKind.ValueType  # 4
+    """A review changed the imitation and the share."""
 
 class EventKind(_EventKind, metaclass=_EventKindEnumTypeWrapper):
     """What an event records."""
@@ -118,6 +120,8 @@ EVENT_KIND_SYNC: EventKind.ValueType  # 2
 """A check said to sync the target network."""
 EVENT_KIND_HOLD: EventKind.ValueType  # 3
 """A check said to keep it."""
+EVENT_KIND_REVIEW: EventKind.ValueType  # 4
+"""A review changed the imitation and the share."""
 global___EventKind = EventKind
 
 @typing.final
@@ -328,7 +332,7 @@ global___Selection = Selection
 @typing.final
 class LessonSettings(google.protobuf.message.Message):
     """How a lesson teaches. A field left unset takes its default, and the registry returns them all set.
-    Two defaults depend on whether the observations are vectors, or have a grid or a picture among their fields.
+    Some defaults depend on whether the observations are vectors, or have a grid or a picture among their fields.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
@@ -347,6 +351,9 @@ class LessonSettings(google.protobuf.message.Message):
     SCORE_WINDOW_FIELD_NUMBER: builtins.int
     MAX_HOLDS_FIELD_NUMBER: builtins.int
     REPLAY_FIELD_NUMBER: builtins.int
+    FADING_FIELD_NUMBER: builtins.int
+    PRETRAIN_FIELD_NUMBER: builtins.int
+    ZONE_STEPS_FIELD_NUMBER: builtins.int
     strategy: builtins.str
     """"zone" (default), "ahead:K", "best", "random", or "manual" for a client that calls SetSelection."""
     sync: builtins.str
@@ -362,21 +369,36 @@ class LessonSettings(google.protobuf.message.Message):
     share: builtins.float
     """The teacher's share of each batch, from 0 to 1. Default 0.5."""
     anneal_steps: builtins.int
-    """Steps over which the share falls to its floor, once the student has reached the best snapshot.
-    Default 20,000 for vectors, or 200,000.
+    """The fewest steps in which the teacher fades, and the share falls to its floor. Default 5,000 for vectors, or
+    20,000. With fading "paper", 20,000 or 200,000.
     """
     share_floor: builtins.float
     """Where the share stops falling, at most `share`. Default 0."""
     share_recovers: builtins.bool
-    """Whether the share climbs back while the student is below the best snapshot again. Default true."""
+    """Whether the teacher returns when the student falls back. Default true."""
     min_episodes: builtins.int
-    """Until this many episodes have ended, the student's score counts as the first snapshot's. Default 10."""
+    """Until this many episodes have ended, the student's score counts as the first snapshot's. A review waits for as
+    many. Default 10.
+    """
     score_window: builtins.int
     """The student's score is the mean of this many last episodes, at most 10,000. Default 100."""
     max_holds: builtins.int
     """"adaptive:C" syncs after this many holds in a row. Default 4."""
     replay: global___Replay.ValueType
     """Where batches are blended."""
+    fading: builtins.str
+    """How the teacher fades. "evidence" (default): imitation and the share fall for as long as the student's score does
+    not. "paper": the share falls once the student has reached the best snapshot, and imitation stays at 1.
+    A lesson that is stored without this field has "paper".
+    """
+    pretrain: builtins.int
+    """The number of batches to learn from before the first step. They are all the teacher's. Default 1,000 for vectors,
+    4,000 for grids and 10,000 for pictures.
+    """
+    zone_steps: builtins.int
+    """"zone" widens until it has this many steps, so that it never rests on a lucky few. 0 keeps it narrow, as in a
+    lesson that is stored without this field. Default 5,000.
+    """
     def __init__(
         self,
         *,
@@ -394,13 +416,18 @@ class LessonSettings(google.protobuf.message.Message):
         score_window: builtins.int | None = ...,
         max_holds: builtins.int | None = ...,
         replay: global___Replay.ValueType = ...,
+        fading: builtins.str | None = ...,
+        pretrain: builtins.int | None = ...,
+        zone_steps: builtins.int | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_anneal_steps", b"_anneal_steps", "_capacity", b"_capacity", "_gamma", b"_gamma", "_max_holds", b"_max_holds", "_min_episodes", b"_min_episodes", "_n_step", b"_n_step", "_score_window", b"_score_window", "_seed", b"_seed", "_share", b"_share", "_share_floor", b"_share_floor", "_share_recovers", b"_share_recovers", "_strategy", b"_strategy", "_sync", b"_sync", "anneal_steps", b"anneal_steps", "capacity", b"capacity", "gamma", b"gamma", "max_holds", b"max_holds", "min_episodes", b"min_episodes", "n_step", b"n_step", "score_window", b"score_window", "seed", b"seed", "share", b"share", "share_floor", b"share_floor", "share_recovers", b"share_recovers", "strategy", b"strategy", "sync", b"sync"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_anneal_steps", b"_anneal_steps", "_capacity", b"_capacity", "_gamma", b"_gamma", "_max_holds", b"_max_holds", "_min_episodes", b"_min_episodes", "_n_step", b"_n_step", "_score_window", b"_score_window", "_seed", b"_seed", "_share", b"_share", "_share_floor", b"_share_floor", "_share_recovers", b"_share_recovers", "_strategy", b"_strategy", "_sync", b"_sync", "anneal_steps", b"anneal_steps", "capacity", b"capacity", "gamma", b"gamma", "max_holds", b"max_holds", "min_episodes", b"min_episodes", "n_step", b"n_step", "replay", b"replay", "score_window", b"score_window", "seed", b"seed", "share", b"share", "share_floor", b"share_floor", "share_recovers", b"share_recovers", "strategy", b"strategy", "sync", b"sync"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_anneal_steps", b"_anneal_steps", "_capacity", b"_capacity", "_fading", b"_fading", "_gamma", b"_gamma", "_max_holds", b"_max_holds", "_min_episodes", b"_min_episodes", "_n_step", b"_n_step", "_pretrain", b"_pretrain", "_score_window", b"_score_window", "_seed", b"_seed", "_share", b"_share", "_share_floor", b"_share_floor", "_share_recovers", b"_share_recovers", "_strategy", b"_strategy", "_sync", b"_sync", "_zone_steps", b"_zone_steps", "anneal_steps", b"anneal_steps", "capacity", b"capacity", "fading", b"fading", "gamma", b"gamma", "max_holds", b"max_holds", "min_episodes", b"min_episodes", "n_step", b"n_step", "pretrain", b"pretrain", "score_window", b"score_window", "seed", b"seed", "share", b"share", "share_floor", b"share_floor", "share_recovers", b"share_recovers", "strategy", b"strategy", "sync", b"sync", "zone_steps", b"zone_steps"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_anneal_steps", b"_anneal_steps", "_capacity", b"_capacity", "_fading", b"_fading", "_gamma", b"_gamma", "_max_holds", b"_max_holds", "_min_episodes", b"_min_episodes", "_n_step", b"_n_step", "_pretrain", b"_pretrain", "_score_window", b"_score_window", "_seed", b"_seed", "_share", b"_share", "_share_floor", b"_share_floor", "_share_recovers", b"_share_recovers", "_strategy", b"_strategy", "_sync", b"_sync", "_zone_steps", b"_zone_steps", "anneal_steps", b"anneal_steps", "capacity", b"capacity", "fading", b"fading", "gamma", b"gamma", "max_holds", b"max_holds", "min_episodes", b"min_episodes", "n_step", b"n_step", "pretrain", b"pretrain", "replay", b"replay", "score_window", b"score_window", "seed", b"seed", "share", b"share", "share_floor", b"share_floor", "share_recovers", b"share_recovers", "strategy", b"strategy", "sync", b"sync", "zone_steps", b"zone_steps"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_anneal_steps", b"_anneal_steps"]) -> typing.Literal["anneal_steps"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_capacity", b"_capacity"]) -> typing.Literal["capacity"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_fading", b"_fading"]) -> typing.Literal["fading"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_gamma", b"_gamma"]) -> typing.Literal["gamma"] | None: ...
     @typing.overload
@@ -409,6 +436,8 @@ class LessonSettings(google.protobuf.message.Message):
     def WhichOneof(self, oneof_group: typing.Literal["_min_episodes", b"_min_episodes"]) -> typing.Literal["min_episodes"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_n_step", b"_n_step"]) -> typing.Literal["n_step"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_pretrain", b"_pretrain"]) -> typing.Literal["pretrain"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_score_window", b"_score_window"]) -> typing.Literal["score_window"] | None: ...
     @typing.overload
@@ -423,6 +452,8 @@ class LessonSettings(google.protobuf.message.Message):
     def WhichOneof(self, oneof_group: typing.Literal["_strategy", b"_strategy"]) -> typing.Literal["strategy"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_sync", b"_sync"]) -> typing.Literal["sync"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_zone_steps", b"_zone_steps"]) -> typing.Literal["zone_steps"] | None: ...
 
 global___LessonSettings = LessonSettings
 
@@ -443,6 +474,7 @@ class Progress(google.protobuf.message.Message):
     NEW_SUM_FIELD_NUMBER: builtins.int
     HOLDS_FIELD_NUMBER: builtins.int
     EVENTS_FIELD_NUMBER: builtins.int
+    EVIDENCE_FIELD_NUMBER: builtins.int
     steps: builtins.int
     """The number of steps reported, and so the offset of the next report."""
     episodes: builtins.int
@@ -469,6 +501,10 @@ class Progress(google.protobuf.message.Message):
     def selection(self) -> global___Selection:
         """The present selection. Unset without a teacher."""
 
+    @property
+    def evidence(self) -> global___Evidence:
+        """What fading by evidence remembers."""
+
     def __init__(
         self,
         *,
@@ -483,12 +519,53 @@ class Progress(google.protobuf.message.Message):
         new_sum: builtins.float = ...,
         holds: builtins.int = ...,
         events: builtins.int = ...,
+        evidence: global___Evidence | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_old_sum", b"_old_sum", "old_sum", b"old_sum", "selection", b"selection"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_old_sum", b"_old_sum", "annealed", b"annealed", "annealing", b"annealing", "episodes", b"episodes", "events", b"events", "holds", b"holds", "new_sum", b"new_sum", "old_sum", b"old_sum", "recent_scores", b"recent_scores", "selection", b"selection", "selections", b"selections", "steps", b"steps"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_old_sum", b"_old_sum", "evidence", b"evidence", "old_sum", b"old_sum", "selection", b"selection"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_old_sum", b"_old_sum", "annealed", b"annealed", "annealing", b"annealing", "episodes", b"episodes", "events", b"events", "evidence", b"evidence", "holds", b"holds", "new_sum", b"new_sum", "old_sum", b"old_sum", "recent_scores", b"recent_scores", "selection", b"selection", "selections", b"selections", "steps", b"steps"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_old_sum", b"_old_sum"]) -> typing.Literal["old_sum"] | None: ...
 
 global___Progress = Progress
+
+@typing.final
+class Evidence(google.protobuf.message.Message):
+    """A student's scores, as its reviews need them. A review decides how far the teacher fades."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    REVIEWED_AT_FIELD_NUMBER: builtins.int
+    COUNT_FIELD_NUMBER: builtins.int
+    MEAN_FIELD_NUMBER: builtins.int
+    SPREAD_FIELD_NUMBER: builtins.int
+    SMOOTHED_FIELD_NUMBER: builtins.int
+    BEST_FIELD_NUMBER: builtins.int
+    reviewed_at: builtins.int
+    """The step of the last review."""
+    count: builtins.int
+    """The number of episodes since then."""
+    mean: builtins.float
+    """Their mean score."""
+    spread: builtins.float
+    """The sum of their scores' squared deviations from it."""
+    smoothed: builtins.float
+    """The reviews' mean scores, smoothed. Unset before the first review."""
+    best: builtins.float
+    """The highest that `smoothed` has been."""
+    def __init__(
+        self,
+        *,
+        reviewed_at: builtins.int = ...,
+        count: builtins.int = ...,
+        mean: builtins.float = ...,
+        spread: builtins.float = ...,
+        smoothed: builtins.float | None = ...,
+        best: builtins.float = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_smoothed", b"_smoothed", "smoothed", b"smoothed"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_smoothed", b"_smoothed", "best", b"best", "count", b"count", "mean", b"mean", "reviewed_at", b"reviewed_at", "smoothed", b"smoothed", "spread", b"spread"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_smoothed", b"_smoothed"]) -> typing.Literal["smoothed"] | None: ...
+
+global___Evidence = Evidence
 
 @typing.final
 class Lesson(google.protobuf.message.Message):
@@ -515,6 +592,7 @@ class Lesson(google.protobuf.message.Message):
     FINISHED_FIELD_NUMBER: builtins.int
     RESUMABLE_FIELD_NUMBER: builtins.int
     STORED_BYTES_FIELD_NUMBER: builtins.int
+    IMITATION_FIELD_NUMBER: builtins.int
     id: builtins.str
     """32 hexadecimal digits."""
     name: builtins.str
@@ -545,6 +623,8 @@ class Lesson(google.protobuf.message.Message):
     """Whether a run may yet want to resume it: it is not finished, and its teacher has not been deleted."""
     stored_bytes: builtins.int
     """The size of its hosted replay."""
+    imitation: builtins.float
+    """The present weight of the imitation loss on the teacher's rows, from 0 to 1."""
     @property
     def environment(self) -> zpdrl.v1.experience_pb2.Environment:
         """The student's environment."""
@@ -583,9 +663,10 @@ class Lesson(google.protobuf.message.Message):
         finished: builtins.bool = ...,
         resumable: builtins.bool = ...,
         stored_bytes: builtins.int = ...,
+        imitation: builtins.float = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_score", b"_score", "environment", b"environment", "progress", b"progress", "score", b"score", "settings", b"settings"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_score", b"_score", "attendance", b"attendance", "create_time", b"create_time", "cuts", b"cuts", "environment", b"environment", "finished", b"finished", "id", b"id", "name", b"name", "open", b"open", "progress", b"progress", "replay_id", b"replay_id", "resumable", b"resumable", "running", b"running", "score", b"score", "settings", b"settings", "share", b"share", "stored_bytes", b"stored_bytes", "teacher_id", b"teacher_id", "teacher_name", b"teacher_name", "update_time", b"update_time"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_score", b"_score", "attendance", b"attendance", "create_time", b"create_time", "cuts", b"cuts", "environment", b"environment", "finished", b"finished", "id", b"id", "imitation", b"imitation", "name", b"name", "open", b"open", "progress", b"progress", "replay_id", b"replay_id", "resumable", b"resumable", "running", b"running", "score", b"score", "settings", b"settings", "share", b"share", "stored_bytes", b"stored_bytes", "teacher_id", b"teacher_id", "teacher_name", b"teacher_name", "update_time", b"update_time"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_score", b"_score"]) -> typing.Literal["score"] | None: ...
 
 global___Lesson = Lesson
@@ -603,6 +684,7 @@ class Event(google.protobuf.message.Message):
     SHARE_FIELD_NUMBER: builtins.int
     INDICES_FIELD_NUMBER: builtins.int
     WEIGHTS_FIELD_NUMBER: builtins.int
+    IMITATION_FIELD_NUMBER: builtins.int
     step: builtins.int
     """The number of steps that the student had taken."""
     kind: global___EventKind.ValueType
@@ -613,6 +695,8 @@ class Event(google.protobuf.message.Message):
     """The student's score after the report. Unset before its first episode."""
     share: builtins.float
     """The teacher's share after the report."""
+    imitation: builtins.float
+    """The weight of imitation after the report."""
     @property
     def indices(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """For a selection, the snapshots' indices."""
@@ -631,9 +715,10 @@ class Event(google.protobuf.message.Message):
         share: builtins.float = ...,
         indices: collections.abc.Iterable[builtins.int] | None = ...,
         weights: collections.abc.Iterable[builtins.float] | None = ...,
+        imitation: builtins.float = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_score", b"_score", "score", b"score"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_score", b"_score", "indices", b"indices", "kind", b"kind", "reason", b"reason", "score", b"score", "share", b"share", "step", b"step", "weights", b"weights"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_score", b"_score", "imitation", b"imitation", "indices", b"indices", "kind", b"kind", "reason", b"reason", "score", b"score", "share", b"share", "step", b"step", "weights", b"weights"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_score", b"_score"]) -> typing.Literal["score"] | None: ...
 
 global___Event = Event

@@ -3,11 +3,12 @@
 isort:skip_file
 The Teaching service: lessons, rewards and batches.
 
-A client that has nothing but these protos calls OpenLesson with REPLAY_HOSTED, and then repeats:
+A client that has nothing but these protos calls OpenLesson with REPLAY_HOSTED, learns from settings.pretrain
+batches of SampleBatches, and then repeats:
   1. Take some steps, a few hundred say, and no more than reach the next sync check.
   2. TeacherRegistry.AppendSteps them to the lesson's replay_id, as plain tensors.
   3. ReportRewards for the same steps. If the reply says `sync`, copy the online network to the target.
-  4. SampleBatches, and learn from each batch.
+  4. SampleBatches, and learn from each batch: by its rewards, and by imitating its teacher rows.
 
 A field named `lesson` takes an id, its first 8 or more digits, or a name that one lesson has.
 Errors are as in registry.proto.
@@ -155,6 +156,7 @@ class ReportRewardsResponse(google.protobuf.message.Message):
     LEVEL_FIELD_NUMBER: builtins.int
     EVENTS_FIELD_NUMBER: builtins.int
     PROGRESS_FIELD_NUMBER: builtins.int
+    IMITATION_FIELD_NUMBER: builtins.int
     share: builtins.float
     """The teacher's share of each batch from now on."""
     sync: builtins.bool
@@ -163,6 +165,8 @@ class ReportRewardsResponse(google.protobuf.message.Message):
     """The mean of the student's last episodes. Unset before the first."""
     level: builtins.float
     """The score that selection went by: the first snapshot's until min_episodes have ended, and then `score`."""
+    imitation: builtins.float
+    """The weight of the imitation loss on the teacher's rows from now on, from 0 to 1."""
     @property
     def selection(self) -> zpdrl.v1.resources_pb2.Selection:
         """The snapshots to learn from now. Unset without a teacher."""
@@ -185,9 +189,10 @@ class ReportRewardsResponse(google.protobuf.message.Message):
         level: builtins.float = ...,
         events: collections.abc.Iterable[zpdrl.v1.resources_pb2.Event] | None = ...,
         progress: zpdrl.v1.resources_pb2.Progress | None = ...,
+        imitation: builtins.float = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_score", b"_score", "progress", b"progress", "score", b"score", "selection", b"selection"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_score", b"_score", "events", b"events", "level", b"level", "progress", b"progress", "score", b"score", "selection", b"selection", "share", b"share", "sync", b"sync"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_score", b"_score", "events", b"events", "imitation", b"imitation", "level", b"level", "progress", b"progress", "score", b"score", "selection", b"selection", "share", b"share", "sync", b"sync"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_score", b"_score"]) -> typing.Literal["score"] | None: ...
 
 global___ReportRewardsResponse = ReportRewardsResponse
@@ -362,6 +367,9 @@ class SampleBatchesResponse(google.protobuf.message.Message):
 
     DICTIONARIES_FIELD_NUMBER: builtins.int
     PARTS_FIELD_NUMBER: builtins.int
+    IMITATION_FIELD_NUMBER: builtins.int
+    imitation: builtins.float
+    """The weight of the imitation loss on their teacher rows. The student's rows have none."""
     @property
     def dictionaries(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[zpdrl.v1.experience_pb2.Dictionary]:
         """Dictionaries that later parts need."""
@@ -375,8 +383,9 @@ class SampleBatchesResponse(google.protobuf.message.Message):
         *,
         dictionaries: collections.abc.Iterable[zpdrl.v1.experience_pb2.Dictionary] | None = ...,
         parts: collections.abc.Iterable[global___BatchPart] | None = ...,
+        imitation: builtins.float = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["dictionaries", b"dictionaries", "parts", b"parts"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["dictionaries", b"dictionaries", "imitation", b"imitation", "parts", b"parts"]) -> None: ...
 
 global___SampleBatchesResponse = SampleBatchesResponse
 

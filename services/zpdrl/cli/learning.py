@@ -71,12 +71,12 @@ def train(
     from zpdrl.learner.settings import Settings, resolve
 
     given = typed = with_assignments({field.name: flags.get(field.name) for field in fields(Settings)}, set_)
-    if resume and out and not env:
+    if resume and out and (not env or (out / runs.SETTINGS).exists()):
         saved = runs.read_settings(out)
         if given.get("recipe", saved.recipe) != saved.recipe:
             raise InvalidArgumentError(f"{out} has the {saved.recipe} recipe. For another, start a new run.")
-        given = asdict(saved) | given
-    elif given.get("start_from"):
+        given = ({"recipe": saved.recipe} if env else asdict(saved)) | given
+    if env and given.get("start_from"):
         given = _confirmed_code_of(str(given["start_from"])) | given
     settings = resolve(given)
     # A flag that would do nothing is a mistake.

@@ -62,7 +62,7 @@ def show(
     registry: RegistryOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Show a lesson, with its selections and a count of its sync decisions."""
+    """Show a lesson, with its selections and reviews, and a count of its sync decisions."""
     with connect_to_existing(registry) as connection:
         summary = connection.lesson_summary(lesson)
         if as_json:
@@ -82,6 +82,7 @@ def show(
                 "episodes": summary.episodes,
                 "score": summary.score,
                 "share": summary.share,
+                "imitation": summary.imitation,
                 "hosted replay": f"{summary.stored_bytes / 1e6:,.1f} MB" if summary.stored_bytes else None,
             }
         )
@@ -90,12 +91,17 @@ def show(
 
 def _print_decisions(events: Sequence["Event"], every: bool) -> None:
     counts = Counter(event.kind for event in events)
-    print(f"\nDecisions: {pairs({f'{kind}s': counts[kind] for kind in ('selection', 'sync', 'hold')})}")
-    shown = events if every else [event for event in events if event.kind == "selection"][-_MOST_SELECTIONS:]
+    print(f"\nDecisions: {pairs({f'{kind}s': counts[kind] for kind in ('selection', 'review', 'sync', 'hold')})}")
+    shown = (
+        events if every else [event for event in events if event.kind in ("selection", "review")][-_MOST_SELECTIONS:]
+    )
     if shown:
         print()
-        rows = [(e.step, e.kind, e.score, round(e.share, 3), " ".join(map(str, e.indices)), e.reason) for e in shown]
-        print_table(["step", "decision", "score", "share", "snapshots", "reason"], rows)
+        rows = [
+            (e.step, e.kind, e.score, round(e.share, 3), round(e.imitation, 4), " ".join(map(str, e.indices)), e.reason)
+            for e in shown
+        ]
+        print_table(["step", "decision", "score", "share", "imitation", "snapshots", "reason"], rows)
     if len(shown) < len(events):
         print(f"\n--all lists the other {len(events) - len(shown):,} too.")
 

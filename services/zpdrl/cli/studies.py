@@ -1,6 +1,7 @@
 """`zpdrl study` and `report`. Their code is imported inside them, because the learner is optional and slow to load."""
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -54,16 +55,19 @@ def study(
         raise InvalidArgumentError("--monitor shows one run. Add --cell.")
     definition = read_definition(locate(file))
     changes = Changes(steps, parse_assignments(set_), env or (), seed or (), case or (), arm or ())
+    name = definition.path.stem
+    folder = StudyFolder(out or Path("studies-out", f"{name}-{steps}-steps" if steps else name))
+    if earlier := folder.earlier_plan():
+        changes = replace(changes, recipe=earlier.recipe)
     plan = make_plan(definition, changes)
-    folder = StudyFolder(out or Path("studies-out", f"{plan.name}-{steps}-steps" if steps else plan.name))
     if as_json:
         print_json(plan)
         return
     if dry_run:
         _print_dry_run(plan, folder, registry, jobs or local_cores())
         return
-    if cell is None:  # whose index is that of --dry-run
-        plan = make_plan(definition, changes, folder.pairs())
+    if earlier and cell is None:  # whose index is that of --dry-run
+        plan = make_plan(definition, changes, {(each.case, each.arm) for each in earlier.cells})
 
     def announce(waiting: list["Cell"]) -> None:
         typer.echo(f"{len(waiting)} of {len(plan.cells)} cells to run, in {folder.path}.")

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from zpdrl.client import Lesson
+from zpdrl.client import Batch, Lesson
 from zpdrl.learner.algorithms.base import Algorithm, DivergedError
 from zpdrl.learner.environments.lanes import Lanes, start
 from zpdrl.learner.hooks.base import Hooks
 from zpdrl.learner.runs.checkpoint import Position
-from zpdrl.teaching.sync import SyncRule
 
 
 @dataclass
@@ -46,22 +45,23 @@ class Loop:
 
     def learn(self) -> None:
         """Takes the updates and the sync that the steps so far call for."""
-        settings, position = self.settings, self.position
+        settings, position, lesson = self.settings, self.position, self.lesson
         due = (position.step - settings.warmup) // settings.update_every
-        while max(position.updates - settings.pretrain, 0) < due and self.lesson.ready:
-            self.update()
-        if self.lesson.should_sync():
+        while max(position.updates - settings.pretrain, 0) < due and lesson.ready:
+            self.update(lesson.sample(settings.batch_size, self._priority_beta(position.step)))
+        if lesson.should_sync():
             self.algorithm.sync()
         self.hooks.learned()
 
     def pretrain(self) -> None:
-        """Updates on teacher rows before the first step. The target follows as often as `sync` would check."""
-        settings, position = self.settings, self.position
-        period = max(SyncRule.parse(settings.sync).period // settings.update_every, 1)
-        while position.updates < settings.pretrain and not self.must_stop():
-            self.update()
-            if position.updates % period == 0 or position.updates == settings.pretrain:
+        """Updates on teacher rows before the first step."""
+        settings, done = self.settings, self.position.updates
+        for batch in self.lesson.pretraining(settings.batch_size, update_every=settings.update_every, skip=done):
+            self.update(batch)
+            if self.lesson.should_sync():
                 self.algorithm.sync()
+            if self.must_stop():
+                return
 
     def catch_up(self) -> None:
         """Completes the step that an outage or a signal cut short, before another is taken."""
@@ -69,9 +69,8 @@ class Loop:
         self.hooks.resumed()
         self.learn()
 
-    def update(self) -> None:
+    def update(self, batch: Batch) -> None:
         step = self.position.step
-        batch = self.lesson.sample(self.settings.batch_size, self._priority_beta(step))
         self.algorithm.update(batch, step)
         self.position.updates += 1
         if self.settings.prioritized:

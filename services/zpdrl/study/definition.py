@@ -18,7 +18,7 @@ _KEYS = (
     *("description", "extends", "environments", "cases", "seeds"),
     *("settings", "teacher", "only_in", "arms", "comparisons"),
 )
-_ARM_KEYS = ("taught", "from_teacher", "environments", "same_rate_as")
+_ARM_KEYS = ("taught", "from_teacher", "same_updates", "environments", "same_rate_as")
 _PLAYED_KEYS = ("policy", "episodes", "seed")
 _SET_BY_THE_GRID = {
     "env": "List it under `environments`, or give it a case.",
@@ -32,6 +32,8 @@ class Arm:
     settings: Layer
     taught: bool
     from_teacher: bool
+    # Whether an untaught arm makes up for the pretraining and the warm-up that set it apart from a student.
+    same_updates: bool
     cases: list[str]
     same_rate_as: str | None
 
@@ -183,7 +185,7 @@ def _arm(name: str, tables: Layer, cases: list[str], named: Collection[str], key
             )
         where, table = f'[arms."{model}"]', inherited
     settings = _layer(table, where, keys, _ARM_KEYS)
-    for key in ("taught", "from_teacher"):
+    for key in ("taught", "from_teacher", "same_updates"):
         if not isinstance(settings.get(key, True), bool):
             raise InvalidArgumentError(f"`{key}` of {where} must be true or false, not {settings[key]!r}.")
     from_teacher = settings.pop("from_teacher", False)
@@ -191,9 +193,11 @@ def _arm(name: str, tables: Layer, cases: list[str], named: Collection[str], key
         raise InvalidArgumentError(
             f"{where} trains on, untaught, from its case's teacher. Give it no `taught`, `teacher` or `start_from`."
         )
-    taught = settings.pop("taught", not from_teacher)
+    taught, same_updates = settings.pop("taught", not from_teacher), settings.pop("same_updates", False)
+    if same_updates and taught:
+        raise InvalidArgumentError(f"`same_updates` of {where} is for a control. Add taught = false.")
     own = _environments(settings.pop("environments", cases), f"`environments` of {where}", named)
-    return Arm(settings, taught, from_teacher, own, model)
+    return Arm(settings, taught, from_teacher, same_updates, own, model)
 
 
 def _require_printable(name: str, kind: str) -> None:

@@ -89,7 +89,7 @@ def _probe(settings: Settings, registry: Registry, folder: Path) -> _Rates:
         raise FailedPreconditionError(
             f"The estimates are measured on {settings.device}, which this machine lacks. Add --set device=cpu."
         ) from None
-    steps = max(_PROBE_STEPS[settings.identity.family], 16 * max(settings.lanes, settings.update_every))
+    steps = max(_PROBE_STEPS[settings.identity.family], 16 * max(settings.lanes, int(settings.update_every)))
     alone = replace(settings, teacher=None, start_from=None)
     alone = replace(alone, record=folder.name, snapshots="even", replay="local", eval_every=0)
     greedy = {"epsilon": "0.1"} if hasattr(settings, "epsilon") else {}

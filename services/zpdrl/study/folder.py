@@ -55,19 +55,20 @@ class StudyFolder:
     def read_plan(self) -> Plan:
         try:
             plan = json.loads((self.path / PLAN).read_text())
-            require_known_format(plan.pop("format", 1), self.path / PLAN)
+            require_known_format(version := plan.pop("format", 1), self.path / PLAN)
+            plan |= {"recipe": "0.1.0"} if version == 1 else {}
             return Plan(**plan | {"cells": [Cell.from_stored(cell) for cell in plan["cells"]]})
         except (ValueError, TypeError, KeyError) as error:
             raise DataLossError(
                 f"Can't read {self.path / PLAN} ({error}). Run the study again to rewrite it."
             ) from None
 
-    def pairs(self) -> set[tuple[str, str | None]]:
-        """The cases and arms of the plan that it holds, if any."""
+    def earlier_plan(self) -> Plan | None:
+        """None unless it holds one that can be read."""
         try:
-            return {(cell.case, cell.arm) for cell in self.read_plan().cells}
+            return self.read_plan()
         except (FileNotFoundError, NotADirectoryError, DataLossError):
-            return set()
+            return None
 
     def random_score(self, game: str, measure: Callable[[], float]) -> float:
         """Measured by the first cell that asks."""

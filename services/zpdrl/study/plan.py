@@ -112,6 +112,8 @@ class Plan:
     absent: dict[str, list[str]] = field(default_factory=dict)
     # The cells that are here only for the report, and run only if another needs them.
     carried: list[int] = field(default_factory=list)
+    # That of the cells which name none. A study goes on with the recipe that it began with.
+    recipe: str = Settings.recipe
 
     def models(self, cell: Cell) -> list[Cell]:
         """The cells whose rate of syncs it copies."""
@@ -135,6 +137,7 @@ class Changes:
     seeds: Sequence[int] = ()
     cases: Sequence[str] = ()
     arms: Sequence[str] = ()
+    recipe: str = Settings.recipe
 
 
 def make_plan(study: Definition, changes: Changes, earlier: Collection[tuple[str, str | None]] = ()) -> Plan:
@@ -172,7 +175,7 @@ def make_plan(study: Definition, changes: Changes, earlier: Collection[tuple[str
     cells = [replace(cell, strategy_digest=digests[cell.settings.strategy]) for cell in cells]
     groups = {name: case.groups for name, case in cases.items()}
     carried = [cell.index for cell in cells if (cell.case, cell.arm) not in chosen]
-    return Plan(study.path.stem, study.description, study.comparisons, cells, groups, absent, carried)
+    return Plan(study.path.stem, study.description, study.comparisons, cells, groups, absent, carried, changes.recipe)
 
 
 def game_of(settings: Settings) -> Layer:
@@ -225,11 +228,16 @@ def _student(
 ) -> Cell:
     arm, env = study.arms[title], study.cases[case].env
     layer = {"teacher": teacher.name if teacher else None} | study.cases[case].settings | arm.settings
-    layer |= {"env": env, "seed": seed} | ({} if arm.taught else {"teacher": None})
+    layer, where = layer | {"env": env, "seed": seed}, f'[arms."{title}"] in {case}'
+    pretraining = _resolve(layer, changes, where).pretrain if arm.same_updates else 0
+    layer |= {} if arm.taught else {"teacher": None}
     if teacher and arm.from_teacher:
         layer |= {key: getattr(teacher.settings, key) for key in teacher.settings.NETWORK}
         layer["start_from"] = teacher.name
-    settings = _resolve(layer, changes, f'[arms."{title}"] in {case}')
+    settings = _resolve(layer, changes, where)
+    if pretraining:
+        updates = pretraining + settings.steps // settings.update_every
+        settings = replace(settings, update_every=round((settings.steps - settings.warmup) / updates, 4))
     if arm.taught and "strategy" in layer and not settings.teacher:
         raise InvalidArgumentError(f'[arms."{title}"] has a strategy but no teacher in {case}. Add a [teacher].')
     models = [cell for cell in cells if cell.arm and (cell.arm, cell.case) == (arm.same_rate_as, case)]
@@ -241,6 +249,8 @@ def _student(
 
 def _resolve(layer: Layer, changes: Changes, where: str) -> Settings:
     layer = _CELL_DEFAULTS | layer | overriding(changes.settings)
+    if not layer.get("preset"):
+        layer.setdefault("recipe", changes.recipe)
     try:
         # Phases that depend on the clock would not line up across a study's cells.
         if resolve(layer).eval_every == "auto":

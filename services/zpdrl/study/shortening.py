@@ -11,7 +11,8 @@ def shortened(layer: Layer, steps: int) -> Settings:
     sync = SyncRule.parse(full.sync)
     cuts: Layer = {key: min(getattr(full, key), quarter) for key in ("warmup", "pretrain", "eval_steps")}
     cuts["eval_every"] = min(full.phase_every, quarter)
-    cuts["sync"] = str(SyncRule(sync.name, min(sync.period, quarter)))
+    if not getattr(full, "target_rate", 0):  # which a sync rule would replace
+        cuts["sync"] = str(SyncRule(sync.name, min(sync.period, quarter)))
     longest = max(quarter // full.lanes, 1)
     if not 0 < episode_limit(full) <= longest:
         cuts["max_episode_steps"] = longest

@@ -3,6 +3,8 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from zpdrl.client.environments.description import Description
 from zpdrl.client.lesson.prefetch import Prefetcher
 from zpdrl.client.lesson.reporter import Reporter
@@ -23,7 +25,7 @@ _FIRST_TEACHER_BATCH = 1 << 62
 
 
 class BatchSampler:
-    """Goes by the selection and the share of the reporter's last reply."""
+    """Goes by the selection, the share and the imitation of the reporter's last reply."""
 
     def __init__(
         self,
@@ -92,6 +94,7 @@ class BatchSampler:
         self._reporter.send()  # Left over from a failure or a resume, and this batch depends on its reply.
         batch = self._rpc.retrying(lambda: prefetcher.take(batch_size), local=True)
         self._replay.weigh(batch, beta)
+        batch.imitation = batch.is_teacher * np.float32(self._reporter.imitation)
         for spec in self._unbounded_actions:
             if not spec.holds_action(spec.of(batch.action)):
                 raise FailedPreconditionError(

@@ -1,6 +1,6 @@
 """Makes any off-policy learner a student."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, Self
 
@@ -24,6 +24,7 @@ from zpdrl.client.transport.rpc import Rpc
 from zpdrl.errors import AbortedError, FailedPreconditionError, InvalidArgumentError, ZpdrlError
 from zpdrl.experience.sampling.batch import Batch
 from zpdrl.experience.schema.array_spec import as_array
+from zpdrl.teaching.sync import SyncRule
 from zpdrl.v1 import resources_pb2
 from zpdrl.v1 import teaching_pb2 as pb
 from zpdrl.v1.registry_pb2 import GetRecordingRequest, GetRecordingResponse
@@ -87,6 +88,11 @@ class Lesson(Run):
         return self._reporter.share
 
     @property
+    def imitation(self) -> float:
+        """The weight of imitation on the teacher's rows, from 1 down to 0, as of the last report."""
+        return self._reporter.imitation
+
+    @property
     def selection(self) -> Selection | None:
         """The snapshots that teach, as of the last report. None without a teacher."""
         return Selection.of(self._reporter.selection) if self._reporter.selection.snapshots else None
@@ -120,6 +126,20 @@ class Lesson(Run):
         self._writer.make_room()
         self._writer.report(_numbers("rewards", rewards).tolist(), _numbers("scores", scores).tolist())
 
+    def pretraining(self, batch_size: int, *, update_every: float = 4, skip: int = 0) -> Iterator[Batch]:
+        """Batches of teacher rows to learn from before the first step: none after it, or without a teacher.
+
+        Meanwhile `should_sync` counts each batch as `update_every` steps, and is true at the last. `skip` is the number
+        that a resumed learner has had.
+        """
+        settings = self._opened.settings
+        count = settings.pretrain if self._sampler.has_teacher and settings.share and not self.steps else 0
+        period = max(int(SyncRule.parse(settings.sync).period // update_every), 1)
+        for number in range(skip + 1, count + 1):
+            batch = self.sample(batch_size)
+            self._reporter.sync_pending |= number % period == 0 or number == count
+            yield batch
+
     @uninterrupted
     def sample(self, batch_size: int, beta: float = 0.5) -> Batch:
         """A blended batch. `beta` is the exponent of the importance weights, once priorities are in use."""
@@ -143,7 +163,7 @@ class Lesson(Run):
         return pending
 
     def history(self, skip: int = 0) -> list[Event]:
-        """The selections and sync decisions so far, without the first `skip`."""
+        """The selections, reviews and sync decisions so far, without the first `skip`."""
         return history(self._rpc, pb.ListEventsRequest(lesson=self.id, skip=skip))
 
     @uninterrupted

@@ -20,6 +20,7 @@ class LessonKeywords(TypedDict, total=False):
     """For type checkers and editors. The defaults and ranges are in `LessonSettings` and `LearnerOptions`."""
 
     strategy: str | StrategyFunction
+    zone_steps: int
     sync: str
     max_holds: int
     seed: int
@@ -30,7 +31,9 @@ class LessonKeywords(TypedDict, total=False):
     share: float
     share_floor: float
     share_recovers: bool
+    fading: Literal["evidence", "paper"]
     anneal_steps: int
+    pretrain: int
     min_episodes: int
     score_window: int
     report_every: int

@@ -36,7 +36,7 @@ class Reporter:
         self._certain_period = rule.period if rule.is_fixed else 0
         self._periods = (every,) if rule.is_fixed else (every, rule.period)
         self._ladder, self._strategy = ladder, strategy if ladder else None
-        self.progress, self.share = lesson.progress, lesson.share
+        self.progress, self.share, self.imitation = lesson.progress, lesson.share, lesson.imitation
         self.score = lesson.score if lesson.HasField("score") else None
         self.sync_pending: bool = saved.header.get("sync_pending", False)
         # The level for which the user's strategy last chose.
@@ -86,7 +86,7 @@ class Reporter:
     def send(self) -> None:
         """Sends the sealed reports."""
         for reply in self.outbox.send():
-            self.progress, self.share = reply.progress, reply.share
+            self.progress, self.share, self.imitation = reply.progress, reply.share, reply.imitation
             self.score = reply.score if reply.HasField("score") else None
             self.sync_pending |= reply.sync and not self._certain_period
             self._level = reply.level

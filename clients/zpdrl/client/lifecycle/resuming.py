@@ -84,10 +84,12 @@ def _open_successor(
         lookup = registry_pb2.GetRecordingRequest(recording=earlier.teacher_id)
         teacher = rpc.call(registry_pb2.GetRecordingResponse, lookup).recording
         accepted = [each.name for each in task_differences(teacher.environment, wanted.environment)]
+    settings = LessonSettings(fading="paper", zone_steps=0)  # what a lesson that was stored without them has
+    settings.MergeFrom(earlier.settings)
     request = teaching_pb2.OpenLessonRequest(
         teacher=earlier.teacher_id,
         environment=wanted.environment,
-        settings=earlier.settings,
+        settings=settings,
         name=wanted.name or earlier.name,
         id=wanted.id,
         allow_different=accepted,
@@ -108,7 +110,9 @@ def _swap(rpc: Rpc, reply: type[M], request: Any, epoch: Callable[[], int], guar
 
 
 def _require_same(saved: Mapping[str, Any], given: Mapping[str, Any]) -> None:
-    """An argument that is left out keeps its saved value."""
-    changed = [f"{key} was {saved[key]} and is {value}" for key, value in given.items() if saved[key] != value]
+    """An argument that is left out keeps its saved value. One that is newer than the state is not compared."""
+    changed = [
+        f"{key} was {saved[key]} and is {value}" for key, value in given.items() if saved.get(key, value) != value
+    ]
     if changed:
         raise FailedPreconditionError(f"Cannot resume with other arguments: {'; '.join(changed)}. Pass the first ones.")

@@ -123,6 +123,7 @@ class LessonSummary:
     resumable: bool
     # The size of its hosted replay.
     stored_bytes: int
+    imitation: float
 
     @classmethod
     def of(cls, message: pb.Lesson) -> "LessonSummary":
@@ -146,12 +147,13 @@ class LessonSummary:
             message.finished,
             message.resumable,
             message.stored_bytes,
+            message.imitation,
         )
 
 
 @dataclass(frozen=True)
 class Event:
-    """A decision in a lesson. `kind` is "selection", "sync" or "hold"."""
+    """A decision in a lesson. `kind` is "selection", "review", "sync" or "hold"."""
 
     step: int
     kind: str
@@ -160,13 +162,15 @@ class Event:
     reason: str
     indices: list[int]
     weights: list[float]
+    imitation: float
 
     @classmethod
     def of(cls, message: pb.Event) -> "Event":
         """From the registry's message."""
         kind = pb.EventKind.Name(message.kind).removeprefix("EVENT_KIND_").lower()
         score = message.score if message.HasField("score") else None
-        return cls(message.step, kind, score, message.share, message.reason, [*message.indices], [*message.weights])
+        chosen = list(message.indices), list(message.weights)
+        return cls(message.step, kind, score, message.share, message.reason, *chosen, message.imitation)
 
 
 @dataclass(frozen=True)

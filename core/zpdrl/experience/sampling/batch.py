@@ -19,7 +19,8 @@ from zpdrl.v1.experience_pb2 import Dictionary, PackedRows
 class Batch:
     """Rows to learn from, the teacher's first. The TD target is `reward + discount * value(next_obs)`.
 
-    Observations and actions have the environment's own layout and dtype: arrays, or dicts of arrays.
+    Observations and actions have the environment's own layout and dtype: arrays, or dicts of arrays. `imitation` is
+    the weight of each row's imitation loss, which is 0 on the student's. `weight` is that of its TD loss.
     """
 
     obs: Any
@@ -31,6 +32,7 @@ class Batch:
     snapshot: Array
     key: Array
     weight: Array
+    imitation: Array
 
     def __len__(self) -> int:
         return len(self.key)
@@ -99,6 +101,7 @@ class Unpacker:
             snapshot=columns.snapshot[span],
             key=key,
             weight=columns.weight[span],
+            imitation=columns.is_teacher[span],  # until a lesson has weighted them
         )
         return batch, obs, next_obs
 

@@ -21,6 +21,14 @@ def q_learning(q: Tensor, next_q: Tensor, reward: Tensor, discount: Tensor, hube
     return loss(q, target, reduction="none"), (target - q.detach()).abs_()
 
 
+def munchausen_bonus(target_q: Tensor, action: Tensor, alpha: float) -> Tensor:
+    """What to add to the reward: a part of the action's shortfall, down to -1 (Vieillard et al., 2020).
+
+    This is its limit at temperature 0, which is advantage learning. It widens the gaps between actions' values.
+    """
+    return (at(target_q, action) - target_q.amax(1)).clamp_(min=-1).mul_(alpha)
+
+
 def categorical_projection(probabilities: Tensor, support: Tensor, reward: Tensor, discount: Tensor) -> Tensor:
     """The distribution of reward + discount * Z, with each atom's mass split between its two neighbours."""
     last = len(support) - 1

@@ -1,37 +1,21 @@
-"""Adam and RMSProp on one flat fp32 copy of a network's weights."""
+"""Adam, AdamW and RMSProp on a network's flat weights, so that clipping and a step are one kernel each."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from zpdrl.learner.algorithms.flat_weights import FlatWeights
 from zpdrl.learner.settings import QLearningSettings
 
 RMSPROP_DECAY = 0.95
 
 
 class Optimizer:
-    """Owns the exact weights, as one vector, so that clipping and a step are one kernel each whatever the network.
-
-    The network's fp32 parameters are views of that vector. Its bf16 ones are rounded from it once per step, where
-    autocast would round them in every forward pass.
-    """
-
-    def __init__(self, network: nn.Module, settings: QLearningSettings) -> None:
-        self._settings = settings
-        named = {name: parameter for name, parameter in network.named_parameters() if parameter.requires_grad}
-        self.parameters = list(named.values())
-        self._exact = self.parameters[0].new_zeros(sum(p.numel() for p in self.parameters), dtype=torch.float32)
+    def __init__(self, weights: FlatWeights, settings: QLearningSettings) -> None:
+        self._settings, self._weights, self._exact = settings, weights, weights.vector
         self._gradient = torch.zeros_like(self._exact)
-        self._gradients = self._views(self._gradient)
-        self.weights = dict(zip(named, self._views(self._exact), strict=True))
-        self._rounded: list[tuple[Tensor, Tensor]] = []
-        for name, parameter in named.items():
-            self.weights[name].copy_(parameter.data)
-            if parameter.dtype == torch.float32:
-                parameter.data = self.weights[name]
-            else:
-                self._rounded.append((parameter.data, self.weights[name]))
+        self._gradients = weights.views(self._gradient)
         # A tensor, so that a captured step follows it. The CPU's kernel takes it in full precision, and CUDA's can't.
         self.learning_rate = self._exact.new_tensor(
             settings.learning_rate, dtype=torch.float64 if self._exact.is_cpu else None
@@ -42,10 +26,6 @@ class Optimizer:
             "square": torch.full_like(self._exact, settings.optimizer == "rmsprop"),
             "steps": self._exact.new_zeros(()),
         }
-
-    def _views(self, flat: Tensor) -> list[Tensor]:
-        pieces = torch.split(flat, [p.numel() for p in self.parameters])
-        return [piece.as_strided(p.shape, p.stride()) for piece, p in zip(pieces, self.parameters, strict=True)]
 
     def step(self, gradients: Sequence[Tensor]) -> None:
         """Descend the gradients, clipped, plus that of l2 times the sum of squared weights."""
@@ -58,11 +38,12 @@ class Optimizer:
             self._adam(excess)
         else:
             self._rmsprop(excess)
-        self._round()
+        self._weights.round()
 
     def _adam(self, excess: Tensor | None) -> None:
         # The kernel behind torch.optim.Adam(fused=True), whose wrapper costs more than a small network's step.
-        torch._fused_adam_(
+        kernel = torch._fused_adamw_ if self._settings.weight_decay else torch._fused_adam_
+        kernel(
             [self._exact],
             [self._gradient],
             [self.state["mean"]],
@@ -72,7 +53,7 @@ class Optimizer:
             lr=self.learning_rate,
             beta1=0.9,
             beta2=0.999,
-            weight_decay=2 * self._settings.l2,
+            weight_decay=self._settings.weight_decay or 2 * self._settings.l2,
             eps=self._settings.optimizer_epsilon,
             amsgrad=False,
             maximize=False,
@@ -87,12 +68,3 @@ class Optimizer:
         square = self.state["square"].mul_(RMSPROP_DECAY).addcmul_(gradient, gradient, value=1 - RMSPROP_DECAY)
         deviation = torch.addcmul(square, mean, mean, value=-1).clamp_(min=0).add_(self._settings.optimizer_epsilon)
         self._exact.addcdiv_(gradient.mul_(self.learning_rate), deviation.sqrt_(), value=-1)
-
-    def load(self, weights: Mapping[str, Tensor]) -> None:
-        for name, exact in self.weights.items():
-            exact.copy_(weights[name])
-        self._round()
-
-    def _round(self) -> None:
-        for rounded, exact in self._rounded:
-            rounded.copy_(exact)

@@ -1,7 +1,7 @@
 """Q-learning. DQN, Double DQN and Rainbow are settings of its one update."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,18 +9,32 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 from torch import Tensor
 
+from zpdrl.adapters.imitation import imitation_loss
 from zpdrl.client import Batch, Steps
 from zpdrl.learner.acceleration.capture import called_with_arrays
 from zpdrl.learner.acceleration.machine import captures, dtype_for, seeded
 from zpdrl.learner.acceleration.overlap import UpdateStream
 from zpdrl.learner.algorithms import losses
 from zpdrl.learner.algorithms.base import Algorithm
+from zpdrl.learner.algorithms.flat_weights import FlatWeights
 from zpdrl.learner.algorithms.optimizer import Optimizer
 from zpdrl.learner.algorithms.value_range import ValueRange
 from zpdrl.learner.environments.actions import NumberedActions
 from zpdrl.learner.networks.q_network import QNetwork
 from zpdrl.learner.networks.tensors import Sections, Weights, copies, load_into
 from zpdrl.learner.settings import QLearningSettings
+
+
+class Rows(NamedTuple):
+    """A batch on the device. Observations are in their parts, and actions are numbered."""
+
+    action: Tensor
+    reward: Tensor
+    discount: Tensor
+    weight: Tensor
+    imitation: Tensor
+    obs: list[Tensor]
+    next_obs: list[Tensor]
 
 
 class QLearning(Algorithm[QLearningSettings]):
@@ -32,7 +46,7 @@ class QLearning(Algorithm[QLearningSettings]):
     ) -> None:
         super().__init__(settings, observation_space, action_space)
         device, self._actions = self.device, NumberedActions(action_space)
-        self._epsilon, self._imitation = settings.schedule("epsilon"), settings.schedule("margin_decay")
+        self._epsilon, self._margin_decay = settings.schedule("epsilon"), settings.schedule("margin_decay")
         self._rate_decay, self._rate_factor = settings.schedule("learning_rate_decay"), 1.0
         self._value_range = ValueRange(settings) if settings.atoms > 1 else None
         # One for each network, as they may run at the same time.
@@ -42,7 +56,8 @@ class QLearning(Algorithm[QLearningSettings]):
                 QNetwork(settings, self.observation_space, action_space, dtype_for(settings, device), noise).to(device)
                 for noise in self._noise
             )
-        self.optimizer = Optimizer(self.network, settings)
+        self._weights, self._target_weights = FlatWeights(self.network), FlatWeights(self.target)
+        self.optimizer = Optimizer(self._weights, settings)
         self._part_count = len(self.network.parts(self.observation_space))
         self.target.requires_grad_(False)
         # Beside running updates, actions come from the weights as they were when those began.
@@ -52,7 +67,7 @@ class QLearning(Algorithm[QLearningSettings]):
         capture = captures(settings, device)
         self._greedy = called_with_arrays(self._choose, device, self._noise[2:] or self._noise[:1], capture)
         self._step = called_with_arrays(self._descend, device, self._noise[:2], capture)
-        self.sync()
+        self._copy_to_target()
 
     @classmethod
     def build_network(
@@ -82,7 +97,9 @@ class QLearning(Algorithm[QLearningSettings]):
         """It may still be running when this returns. Whatever reads its outcome waits for it."""
         if self._has_acted:
             self._settle()
-        imitated = batch.is_teacher * np.float32(self._imitation(step) * self.settings.margin_weight)
+        imitated = batch.imitation
+        if self.settings.imitation == "margin":
+            imitated = imitated * np.float32(self._margin_decay(step) * self.settings.margin_weight)
         columns = [self._actions.numbers(batch.action), batch.reward, batch.discount, batch.weight, imitated]
         with self._stream:
             if (factor := self._rate_decay(step)) != self._rate_factor:
@@ -93,33 +110,54 @@ class QLearning(Algorithm[QLearningSettings]):
 
     def _descend(self, tensors: list[Tensor]) -> Tensor:
         """One step of descent, on any device, captured or not. Returns the size of each row's error."""
-        settings, online = self.settings, self.network
         action, reward, discount, weight, imitated, *parts = tensors
-        obs, next_obs = online.inputs(parts[: self._part_count]), online.inputs(parts[self._part_count :])
-        with torch.no_grad():
-            target = self.target(next_obs)
-            next_action = online.q_values(online(next_obs) if settings.double else target).argmax(1)
-
-        output = online(obs)
-        taken, following = losses.at(output, action), losses.at(target, next_action)
-        if settings.atoms > 1:
-            rows, errors = losses.categorical_q_learning(taken, following, online.support, reward, discount)
-        else:
-            rows, errors = losses.q_learning(taken, following, reward, discount, settings.loss == "huber")
-        if settings.prioritized:
-            rows = rows * weight
-        if settings.teacher and settings.margin_weight:
-            rows = rows + losses.large_margin(online.q_values(output), action, imitated, settings.margin)
-
-        loss = rows.mean()
+        obs, next_obs = parts[: self._part_count], parts[self._part_count :]
+        loss, errors = self._loss(Rows(action, reward, discount, weight, imitated, obs, next_obs))
         # A user's network may have weights that it does not use.
-        self.optimizer.step(torch.autograd.grad(loss, self.optimizer.parameters, materialize_grads=True))
+        self.optimizer.step(torch.autograd.grad(loss, self._weights.parameters, materialize_grads=True))
+        if self.settings.target_rate:
+            self._target_weights.vector.lerp_(self._weights.vector, self.settings.target_rate)
+            self._target_weights.round()
         self._loss_sum += loss.detach()
         return errors
 
+    def _loss(self, rows: Rows) -> tuple[Tensor, Tensor]:
+        """The batch's loss, and the size of each row's error."""
+        settings, online, reward = self.settings, self.network, rows.reward
+        obs, next_obs = online.inputs(rows.obs), online.inputs(rows.next_obs)
+        with torch.no_grad():
+            target = self.target(next_obs)
+            next_action = online.q_values(online(next_obs) if settings.double else target).argmax(1)
+            if settings.munchausen:
+                before = online.q_values(self.target(obs))
+                reward = reward + losses.munchausen_bonus(before, rows.action, settings.munchausen)
+
+        output = online(obs)
+        taken, following = losses.at(output, rows.action), losses.at(target, next_action)
+        if settings.atoms > 1:
+            each, errors = losses.categorical_q_learning(taken, following, online.support, reward, rows.discount)
+        else:
+            each, errors = losses.q_learning(taken, following, reward, rows.discount, settings.loss == "huber")
+        each = each * rows.weight
+        if not settings.teacher:
+            return each.mean(), errors
+        if settings.imitation == "margin":
+            margins = losses.large_margin(online.q_values(output), rows.action, rows.imitation, settings.margin)
+            return (each + margins).mean(), errors
+        return each.mean() + imitation_loss(online.q_values(output), rows.action, rows.imitation), errors
+
     def sync(self) -> None:
+        """A target that is a moving average takes only what is not trained, such as a user's batch statistics."""
+        if self.settings.target_rate:
+            self._stream.wait()
+            self.target.copy_buffers_from(self.network)
+        else:
+            self._copy_to_target()
+
+    def _copy_to_target(self) -> None:
         self._settle()
         self.target.copy_from(self.network)
+        self._target_weights.vector.copy_(self._weights.vector)
 
     def _settle(self) -> None:
         """Waits for the running updates, and acts by their weights from now on."""
@@ -162,27 +200,28 @@ class QLearning(Algorithm[QLearningSettings]):
             generator.manual_seed(seed + offset)
 
     def weights(self) -> Weights:
-        """The optimizer's exact ones, of which a network in bf16 has roundings."""
+        """The exact ones, of which a network in bf16 has roundings."""
         self._stream.wait()
-        return copies(self.network.state_dict() | self.optimizer.weights)
+        return copies(self.network.state_dict() | self._weights.named)
 
     def load_weights(self, weights: Mapping[str, Tensor]) -> None:
         self._stream.wait()
         super().load_weights(weights)
-        self.optimizer.load(weights)
+        self._weights.load(weights)
         if self._value_range:
             self._value_range.low, self._value_range.high = self.network.support[[0, -1]].tolist()
-        self._settle()
+        self._copy_to_target()
 
     def state_dict(self) -> Sections:
         return {
             "online": self.weights(),
-            "target": copies(self.target.state_dict()),
+            "target": copies(self.target.state_dict() | self._target_weights.named),
             "optimizer": copies(self.optimizer.state),
         }
 
     def load_state_dict(self, state: Sections) -> None:
         self.load_weights(state["online"])
         load_into(self.target, state["target"])
+        self._target_weights.load(state["target"])
         for name, tensor in self.optimizer.state.items():
             tensor.copy_(state["optimizer"][name])

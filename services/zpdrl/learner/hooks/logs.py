@@ -42,6 +42,7 @@ class Logs(Hook):
         row = now | {
             "score": self._position.score,
             "share": float(self._lesson.share) if chosen else 0.0,
+            "imitation": float(self._lesson.imitation),
             "teacher_score": fmean([s.score for s in chosen.snapshots], chosen.weights) if chosen else None,
             "snapshots": [snapshot.index for snapshot in chosen.snapshots] if chosen else [],
             **{name: None if value is None else float(value) for name, value in own.items()},
@@ -54,6 +55,7 @@ class Logs(Hook):
     def write_decisions(self) -> None:
         for event in self._lesson.history(skip=self._position.events_written):
             row = {"step": event.step, "score": event.score, "share": event.share, "reason": event.reason}
+            row |= {"imitation": event.imitation} if event.kind == "review" else {}
             chosen = {"indices": list(event.indices), "weights": list(event.weights)}
             self._metrics.write(event.kind, row | chosen if event.kind == "selection" else row)
             self._position.events_written += 1

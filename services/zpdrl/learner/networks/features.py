@@ -55,8 +55,11 @@ class FeatureNetwork(nn.Module):
     def copy_from(self, other: "FeatureNetwork") -> None:
         with torch.no_grad():
             torch._foreach_copy_(list(self.parameters()), list(other.parameters()))
-            for ours, theirs in zip(self.buffers(), other.buffers(), strict=True):
-                ours.copy_(theirs)
+        self.copy_buffers_from(other)
+
+    def copy_buffers_from(self, other: "FeatureNetwork") -> None:
+        for ours, theirs in zip(self.buffers(), other.buffers(), strict=True):
+            ours.copy_(theirs)
 
 
 class _OwnEncoder(nn.Module):

@@ -32,6 +32,7 @@ class Run:
     progress: list[Row]
     evaluations: list[Row]
     selections: list[Row]
+    reviews: list[Row]
     syncs: list[Row]
     holds: list[Row]
     teacher_ladder: list[Row]
@@ -77,6 +78,7 @@ def read_run(folder: Path) -> Run:
         progress=rows["progress"],
         evaluations=rows["evaluation"],
         selections=rows["selection"],
+        reviews=rows["review"],
         syncs=rows["sync"],
         holds=rows["hold"],
         teacher_ladder=rows["teacher_snapshot"],

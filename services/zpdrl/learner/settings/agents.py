@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 # An algorithm goes by name here, so that its settings can be had without loading torch.
 BUILT_IN: dict[str, tuple[type[Settings], str]] = dict.fromkeys(
     AGENTS, (QLearningSettings, "zpdrl.learner.algorithms.q_learning:QLearning")
-)
+) | {"clone": (QLearningSettings, "zpdrl.learner.algorithms.cloning:Cloning")}
 
 
 def settings_class(agent: str) -> type[Settings]:

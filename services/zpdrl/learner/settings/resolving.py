@@ -41,7 +41,7 @@ def resolve(overrides: Mapping[str, object]) -> Settings:
 
     chosen = preset | given
     taught = bool(given.get("teacher")) and given.get("share", kind.share) > 0
-    situation = Situation(env.family, taught and chosen.get("recipe", kind.recipe) == "tuned", chosen)
+    situation = Situation(env.family, chosen.get("recipe", kind.recipe), taught, chosen)
     layered: Layer = {"sticky_actions": env.sticky_actions} | kind.defaults(situation) | preset
     steps = (layered | given).get("steps", kind.steps)
     layered |= {

@@ -11,7 +11,7 @@ from zpdrl.learner.environments.identity import Family, Identity, identify
 from zpdrl.learner.settings.schedule import Schedule
 from zpdrl.learner.settings.strategies import load_strategy
 from zpdrl.settings import Count, Fraction, PositiveCount
-from zpdrl.teaching.settings import PICTURE_DEFAULTS, PRIORITY_EXPONENT, LessonSettings
+from zpdrl.teaching.settings import PRIORITY_EXPONENT, LessonSettings, lesson_defaults
 
 Layer = dict[str, Any]
 
@@ -21,7 +21,7 @@ EVALUATION = frozenset({"eval_every", "eval_episodes", "eval_steps", "eval_epsil
 # A recipe only chooses the defaults of other settings, and `allow_different` only lifts a refusal.
 NO_EXPERIMENT = MACHINE | {"recipe", "allow_different", "keep_replay"}
 
-_PIXELS: Layer = PICTURE_DEFAULTS | {
+_PIXELS: Layer = {
     "steps": 1_000_000,
     "lanes": 8,
     "warmup": 10_000,
@@ -35,15 +35,15 @@ _FAMILIES: dict[Family, Layer] = {
     "pixels": _PIXELS,
     "atari": _PIXELS | {"max_episode_steps": 27_000},
 }
-_PRETRAINING: dict[Family, int] = {"vector": 1_000, "grid": 4_000, "pixels": 10_000, "atari": 10_000}
 
 
 class Situation(NamedTuple):
     """What a run's defaults may depend on."""
 
     family: Family
-    # Whether the taught recipe applies.
-    tuned: bool
+    recipe: str
+    # Whether it has a teacher's rows.
+    taught: bool
     # What the user and the preset have set, which wins over any default.
     chosen: Layer
 
@@ -66,8 +66,7 @@ class Settings(LessonSettings):
     # Being taught
     teacher: str | None = None
     allow_different: list[str] = field(default_factory=list)
-    recipe: Literal["tuned", "plain"] = "tuned"
-    pretrain: Count = 0
+    recipe: Literal["tuned", "plain", "0.1.0"] = "tuned"
 
     # Becoming a teacher
     record: str | None = None
@@ -76,7 +75,7 @@ class Settings(LessonSettings):
 
     # Updates
     warmup: Count = 1_000
-    update_every: PositiveCount = 2
+    update_every: PositiveCount | Annotated[float, Interval(ge=0.001)] = 2
     batch_size: PositiveCount = 64
     prioritized: bool = False
     priority_exponent: Fraction = PRIORITY_EXPONENT
@@ -114,8 +113,11 @@ class Settings(LessonSettings):
     @classmethod
     def defaults(cls, situation: Situation) -> Layer:
         """Those that depend on the environment or on having a teacher. They replace the fields' own."""
-        recipe = {"warmup": 0, "score_window": 20, "pretrain": _PRETRAINING[situation.family]}
-        return _FAMILIES[situation.family] | (recipe if situation.tuned else {})
+        rules: Layer = {} if situation.recipe == "tuned" else {"fading": "paper", "zone_steps": 0}
+        fading = (rules | situation.chosen).get("fading", cls.fading)
+        layer = _FAMILIES[situation.family] | lesson_defaults(situation.family, fading) | rules
+        pretrains = situation.taught and situation.recipe != "plain"
+        return layer | ({"warmup": 0, "score_window": 20} if pretrains else {"pretrain": 0})
 
     def check(self) -> None:
         super().check()

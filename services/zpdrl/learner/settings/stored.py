@@ -24,6 +24,12 @@ _BEFORE: Layer = {
     "start_from": None,
     "schedule_steps": 0,
     "learning_rate_decay": "1",
+    "zone_steps": 0,
+    "fading": "paper",
+    "munchausen": 0.0,
+    "target_rate": 0.0,
+    "imitation": "margin",
+    "weight_decay": 0.0,
 }
 
 
@@ -37,7 +43,9 @@ def from_stored(stored: Mapping[str, Any], trusted: bool = False) -> Settings:
     Without its code, the settings of a user's own algorithm are kept as they are, unchecked.
     """
     values = dict(stored)
-    require_known_format(values.pop("format", 1), "The run")
+    require_known_format(version := values.pop("format", 1), "The run")
+    if version == 1 and values.get("recipe") == "tuned":
+        values["recipe"] = "0.1.0"
     agent = values.get("agent", Settings.agent)
     kind = settings_class(agent) if trusted or agent in BUILT_IN else _with_fields(values)
     known = {each.name for each in fields(kind)}

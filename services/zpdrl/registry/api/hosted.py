@@ -68,7 +68,9 @@ class HostedSampler:
                 cursor = student.cursor = Cursor.FromString(drawn[-1].parts[-1].end.SerializeToString())
             for reply in drawn:
                 known.update(dictionary.key for dictionary in reply.dictionaries)
-                yield from [reply] if request.packed else self._as_plain_tensors(reply, student.layout, unpacker)
+                for part in [reply] if request.packed else self._as_plain_tensors(reply, student.layout, unpacker):
+                    part.imitation = lesson.imitation
+                    yield part
 
     def _teacher_table(self, txn: Transaction, lesson: Lesson) -> StepTable:
         teacher = catalogue.teacher_of(txn, lesson)

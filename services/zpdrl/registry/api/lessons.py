@@ -97,6 +97,7 @@ class Lessons:
                 progress=lesson.progress,
                 selection=lesson.progress.selection if lesson.progress.HasField("selection") else None,
                 share=lesson.share,
+                imitation=lesson.imitation,
                 sync=any(event.kind == EVENT_KIND_SYNC for event in events),
                 score=lesson.score if lesson.HasField("score") else None,
                 level=progress.level(lesson, ladder),

@@ -7,8 +7,9 @@ from dataclasses import asdict
 from zpdrl.errors import InvalidArgumentError
 from zpdrl.experience.schema.layout import Layout
 from zpdrl.experience.schema.pictures import family_of_shape
-from zpdrl.teaching import Choice, Strategy, selection
+from zpdrl.teaching import Choice, Strategy, fading, selection
 from zpdrl.teaching.blend import Annealing
+from zpdrl.teaching.levels import level_of
 from zpdrl.teaching.messages import as_message, from_message
 from zpdrl.teaching.selectors import Candidate, Selector, StudentReport
 from zpdrl.teaching.settings import lesson_settings
@@ -20,8 +21,9 @@ Ladder = Sequence[pb.Snapshot]
 
 def with_defaults(given: pb.LessonSettings, layout: Layout) -> pb.LessonSettings:
     """All the settings of a lesson in this environment, checked, and each in its one spelling."""
-    pictures = any(family_of_shape(spec.shape) != "vector" for spec in layout.obs)
-    settings, lanes = as_message(asdict(lesson_settings(from_message(given), pictures))), layout.lanes
+    families = {family_of_shape(spec.shape) for spec in layout.obs}
+    family = next((each for each in ("pixels", "grid") if each in families), "vector")
+    settings, lanes = as_message(asdict(lesson_settings(from_message(given), family))), layout.lanes
     settings.strategy = str(Strategy.parse(settings.strategy))
     settings.sync = str(SyncRule.parse(settings.sync))
     if settings.capacity < (least := lanes * settings.n_step):
@@ -64,19 +66,45 @@ def advance(lesson: pb.Lesson, ladder: Ladder, rewards: Sequence[float], scores:
     progress.steps += len(rewards)
     progress.episodes += len(scores)
     progress.recent_scores[:] = [*progress.recent_scores, *scores][-settings.score_window :]
-    progress.annealed = _annealing(settings).advance(progress.annealed, progress.annealing, len(rewards))
+    if settings.fading != "evidence":
+        progress.annealed = _annealing(settings).advance(progress.annealed, progress.annealing, len(rewards))
     refresh(lesson)
     events = [
         _event(lesson, check.step, pb.EVENT_KIND_SYNC if check.sync else pb.EVENT_KIND_HOLD, check.reason)
         for check in checks
     ]
     if ladder:
-        reached = progress.episodes >= settings.min_episodes and lesson.score >= max(each.score for each in ladder)
-        progress.annealing = _annealing(settings).is_falling(progress.annealing, reached)
+        if settings.fading == "evidence":
+            events += _review_if_due(lesson, ladder, scores)
+        else:
+            reached = progress.episodes >= settings.min_episodes and lesson.score >= max(each.score for each in ladder)
+            progress.annealing = _annealing(settings).is_falling(progress.annealing, reached)
         selector, now = _selector(lesson), _report(lesson, ladder)
         if selector and selector.is_due(_candidates(ladder), progress.selection.matched, before, now):
             events += _select(lesson, ladder, selector)
     return events
+
+
+def _review_if_due(lesson: pb.Lesson, ladder: Ladder, scores: Sequence[float]) -> list[pb.Event]:
+    """A review needs enough episodes to judge by, and enough steps for the last one's change to show in them."""
+    settings, progress, evidence = lesson.settings, lesson.progress, lesson.progress.evidence
+    tally = fading.Tally(evidence.count, evidence.mean, evidence.spread).plus(scores)
+    evidence.count, evidence.mean, evidence.spread = tally.count, tally.mean, tally.spread
+    halving = settings.anneal_steps / fading.HALVINGS
+    if tally.count < settings.min_episodes or progress.steps - evidence.reviewed_at < halving:
+        return []
+    standing = fading.Standing(evidence.smoothed, evidence.best) if evidence.HasField("smoothed") else None
+    halvings, standing, reason = fading.review(tally, standing, level_of([each.score for each in ladder]))
+    evidence.CopyFrom(pb.Evidence(reviewed_at=progress.steps, smoothed=standing.smoothed, best=standing.best))
+    before, least = progress.annealed, 0 if settings.share_recovers else progress.annealed
+    progress.annealed = min(max(before + math.ceil(halvings * halving), least), settings.anneal_steps)
+    refresh(lesson)
+    return [_event(lesson, progress.steps, pb.EVENT_KIND_REVIEW, reason)] if progress.annealed != before else []
+
+
+def imitation(lesson: pb.Lesson) -> float:
+    faded = lesson.progress.annealed / lesson.settings.anneal_steps if lesson.settings.fading == "evidence" else 0
+    return fading.imitation_at(faded) if lesson.teacher_id else 0.0
 
 
 def refresh(lesson: pb.Lesson) -> None:
@@ -86,6 +114,7 @@ def refresh(lesson: pb.Lesson) -> None:
     if recent:
         lesson.score = math.fsum(recent) / len(recent)
     lesson.share = _annealing(lesson.settings).share_at(lesson.progress.annealed) if lesson.teacher_id else 0.0
+    lesson.imitation = imitation(lesson)
 
 
 def adopt(lesson: pb.Lesson, ladder: Ladder, choice: Choice) -> list[pb.Event]:
@@ -99,10 +128,12 @@ def adopt(lesson: pb.Lesson, ladder: Ladder, choice: Choice) -> list[pb.Event]:
 
 def check_restored(progress: pb.Progress, lesson: pb.Lesson, ladder: Ladder) -> None:
     """Refuses progress that this lesson cannot have had."""
-    chosen = progress.selection
+    chosen, evidence = progress.selection, progress.evidence
     numbers = [*progress.recent_scores, *chosen.weights, progress.old_sum, progress.new_sum]
     if not (
-        all(map(math.isfinite, numbers))
+        all(map(math.isfinite, [*numbers, evidence.mean, evidence.spread, evidence.smoothed, evidence.best]))
+        and evidence.spread >= 0
+        and evidence.count <= progress.episodes
         and progress.annealed <= lesson.settings.anneal_steps
         and progress.events <= lesson.progress.events
         and len(chosen.weights) == len(chosen.snapshots)
@@ -113,7 +144,9 @@ def check_restored(progress: pb.Progress, lesson: pb.Lesson, ladder: Ladder) -> 
 
 
 def _selector(lesson: pb.Lesson) -> Selector | None:
-    return Strategy.parse(lesson.settings.strategy).selector(f"{lesson.settings.seed}:{lesson.progress.selections}")
+    settings = lesson.settings
+    seed = f"{settings.seed}:{lesson.progress.selections}"
+    return Strategy.parse(settings.strategy).selector(seed, settings.zone_steps)
 
 
 def _candidates(ladder: Ladder) -> list[Candidate]:
@@ -141,6 +174,7 @@ def _event(
         reason=reason,
         score=lesson.score if lesson.HasField("score") else None,
         share=lesson.share,
+        imitation=lesson.imitation,
         indices=choice.indices if choice else (),
         weights=choice.weights if choice else (),
     )

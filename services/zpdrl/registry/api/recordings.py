@@ -270,7 +270,8 @@ class Recordings:
         with self._store.read() as txn:
             ladder = catalogue.find_teacher(txn, request.teacher).snapshots
         seed = request.seed if request.HasField("seed") else None
-        choice = select([snapshot.score for snapshot in ladder], request.reward, request.strategy or "zone", seed)
+        scores, steps = [each.score for each in ladder], [each.stop - each.start for each in ladder]
+        choice = select(scores, request.reward, request.strategy or "zone", seed, steps)
         return pb.SelectTeacherResponse(selection=as_selection(choice, ladder))
 
 
