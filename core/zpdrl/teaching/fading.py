@@ -37,13 +37,18 @@ class Tally:
         return Tally(count, mean, spread)
 
     @property
+    def error(self) -> float:
+        """The standard error of the mean."""
+        return math.sqrt(self.spread / max(self.count - 1, 1) / self.count)
+
+    @property
     def ceiling(self) -> float:
         """The highest that the true mean may well be."""
-        return self.mean + _SURE * math.sqrt(self.spread / max(self.count - 1, 1) / self.count)
+        return self.mean + _SURE * self.error
 
 
 class Standing(NamedTuple):
-    """A student's smoothed score, and the highest that it has been."""
+    """A student's smoothed score, and the highest that it has been, less its standard error."""
 
     smoothed: float
     best: float
@@ -60,7 +65,9 @@ class Review(NamedTuple):
 def review(scores: Tally, standing: Standing | None, teacher_level: float | None) -> Review:
     """Judges the episodes since the last review. A teacher whose rewards are unknown has no level."""
     smoothed = standing.smoothed + _SMOOTHING * (scores.mean - standing.smoothed) if standing else scores.mean
-    after = Standing(smoothed, max(standing.best, smoothed) if standing else smoothed)
+    # A record that is partly luck would make every ordinary review a drop, and keep the teacher for ever.
+    proven = smoothed - scores.error
+    after = Standing(smoothed, max(standing.best, proven) if standing else proven)
     seen = f"The last {scores.count} episodes scored {scores.mean:.4g}"
     if teacher_level is not None and scores.ceiling >= teacher_level:
         return Review(_ON_A_PAR, after, f"{seen}, which is not below the teacher's {teacher_level:.4g} beyond chance.")
