@@ -120,3 +120,8 @@ def test_a_dry_run_lists_and_estimates_and_leaves_nothing(tmp_path):
 def test_cells_keep_the_names_that_the_first_release_gave_them():
     teacher, student, *_ = plan_of("zpd", environments=["Alien"]).cells
     assert (teacher.name, student.name) == ("alien-v5-teacher-747b3c2306", "alien-v5-0-ahead-seed1-362b756e5f")
+
+
+@pytest.mark.parametrize("name", ["zpd", "zpd-small", "adaptive-sync", "adaptive-sync-small"])
+def test_a_papers_study_has_nothing_of_the_tuned_recipe_even_in_its_teachers(name):
+    assert {cell.settings.recipe for cell in plan_of(name, seeds=[1]).cells} == {"plain"}
