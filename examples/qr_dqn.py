@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from zpdrl.adapters.margin import large_margin
+from zpdrl.adapters.imitation import imitation_loss
 from zpdrl.learner import Algorithm
 from zpdrl.learner.settings import Settings
 from zpdrl.settings import Positive, PositiveCount
@@ -69,8 +69,9 @@ class QRDQN(Algorithm):
         quantiles = self.network(obs)
         errors = target[:, None, :] - quantiles[rows, action][:, :, None]
         huber = nn.functional.huber_loss(errors, torch.zeros_like(errors), reduction="none")
-        loss = ((self.levels[:, None] - (errors < 0).float()).abs() * huber).mean()
-        loss += large_margin(quantiles.mean(2), action, self.tensors(batch.is_teacher), margin=0.8).mean()
+        each = ((self.levels[:, None] - (errors < 0).float()).abs() * huber).mean((1, 2))
+        loss = (each * self.tensors(batch.weight)).mean()
+        loss += imitation_loss(quantiles.mean(2), batch.action, batch.imitation)
 
         self.optimizer.zero_grad()
         loss.backward()
