@@ -59,6 +59,9 @@ def lesson_defaults(family: str, fading: str) -> dict[str, Any]:
 def lesson_settings(given: Mapping[str, object], family: str) -> LessonSettings:
     """Checked settings. Those that are not given have the defaults for a "vector", a "grid" or "pixels"."""
     parsed = parse_settings(LessonSettings, given)
-    settings = LessonSettings(**lesson_defaults(family, parsed.get("fading", LessonSettings.fading)) | parsed)
+    defaults = lesson_defaults(family, parsed.get("fading", LessonSettings.fading))
+    if parsed.get("share") == 0:
+        defaults["pretrain"] = 0
+    settings = LessonSettings(**defaults | parsed)
     settings.check()
     return settings

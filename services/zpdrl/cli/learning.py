@@ -68,6 +68,7 @@ def train(
     """Train a policy, alone or from a teacher, and optionally record it as a teacher."""
     flags = dict(locals(), env_args=parse_arguments(env_arg) or None, wrappers=wrapper)
     from zpdrl.learner import runs
+    from zpdrl.learner.runs import folders
     from zpdrl.learner.settings import Settings, resolve
 
     given = typed = with_assignments({field.name: flags.get(field.name) for field in fields(Settings)}, set_)
@@ -79,6 +80,9 @@ def train(
     if env and given.get("start_from"):
         given = _confirmed_code_of(str(given["start_from"])) | given
     settings = resolve(given)
+    if resume and not out and not folders.can_resume(settings):
+        first = resolve({"recipe": "0.1.0"} | given)  # A run goes on with the recipe that it began with.
+        settings = first if folders.can_resume(first) else settings
     # A flag that would do nothing is a mistake.
     if strategy and not settings.teacher:
         raise InvalidArgumentError("--strategy chooses among a teacher's snapshots. Add --teacher NAME.")
@@ -94,7 +98,6 @@ def train(
     confirm_code(settings, typed)
 
     from zpdrl.learner import training
-    from zpdrl.learner.runs import folders
     from zpdrl.learner.runs.monitor import Monitor
     from zpdrl.monitoring.logs import log_to_stderr
 

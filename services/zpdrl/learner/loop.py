@@ -55,8 +55,8 @@ class Loop:
 
     def pretrain(self) -> None:
         """Updates on teacher rows before the first step."""
-        settings, done = self.settings, self.position.updates
-        for batch in self.lesson.pretraining(settings.batch_size, update_every=settings.update_every, skip=done):
+        settings, beta, done = self.settings, self._priority_beta(0), self.position.updates
+        for batch in self.lesson.pretraining(settings.batch_size, beta, update_every=settings.update_every, skip=done):
             self.update(batch)
             if self.lesson.should_sync():
                 self.algorithm.sync()

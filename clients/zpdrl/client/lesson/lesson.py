@@ -126,17 +126,21 @@ class Lesson(Run):
         self._writer.make_room()
         self._writer.report(_numbers("rewards", rewards).tolist(), _numbers("scores", scores).tolist())
 
-    def pretraining(self, batch_size: int, *, update_every: float = 4, skip: int = 0) -> Iterator[Batch]:
+    def pretraining(
+        self, batch_size: int, beta: float = 0.5, *, update_every: float = 4, skip: int = 0
+    ) -> Iterator[Batch]:
         """Batches of teacher rows to learn from before the first step: none after it, or without a teacher.
 
         Meanwhile `should_sync` counts each batch as `update_every` steps, and is true at the last. `skip` is the number
         that a resumed learner has had.
         """
+        if not update_every > 0:
+            raise InvalidArgumentError(f"update_every is {update_every}. Pass the steps for each update, above 0.")
         settings = self._opened.settings
-        count = settings.pretrain if self._sampler.has_teacher and settings.share and not self.steps else 0
+        count = settings.pretrain if self._sampler.has_teacher and not self.steps else 0
         period = max(int(SyncRule.parse(settings.sync).period // update_every), 1)
         for number in range(skip + 1, count + 1):
-            batch = self.sample(batch_size)
+            batch = self.sample(batch_size, beta)
             self._reporter.sync_pending |= number % period == 0 or number == count
             yield batch
 

@@ -18,6 +18,8 @@ from zpdrl.v1.resources_pb2 import Lesson, LessonSettings, Recording
 
 # Raises if another process has taken the run over.
 Guard = Callable[[], None] | None
+# What a lesson has that was stored without these settings.
+_FIRST_RULES = LessonSettings(fading="paper", zone_steps=0)
 
 
 def arguments_of(settings: LessonSettings) -> dict[str, str]:
@@ -57,7 +59,7 @@ def resume_recording(rpc: Rpc, saved: Saved, name: str, environment: Environment
 
 def resume_lesson(rpc: Rpc, saved: Saved, wanted: teaching_pb2.OpenLessonRequest, guard: Guard) -> Lesson:
     """`wanted` has the settings that the caller gave, the environment, and what may differ in it."""
-    _require_same(saved.header["arguments"], arguments_of(wanted.settings))
+    _require_same(arguments_of(_FIRST_RULES) | saved.header["arguments"], arguments_of(wanted.settings))
     if saved.header["arguments"]["strategy"] == "manual" and not wanted.settings.HasField("strategy"):
         raise FailedPreconditionError("The lesson's strategy is a function. Pass it again to resume.")
     checkpoint = teaching_pb2.Checkpoint.FromString(saved.parts["checkpoint"])
@@ -71,7 +73,10 @@ def resume_lesson(rpc: Rpc, saved: Saved, wanted: teaching_pb2.OpenLessonRequest
         lookup = teaching_pb2.GetLessonRequest(lesson=checkpoint.lesson_id)
         return len(rpc.call(teaching_pb2.GetLessonResponse, lookup).lesson.cuts)
 
-    return _swap(rpc, teaching_pb2.ResumeLessonResponse, request, epoch, guard).lesson
+    lesson = _swap(rpc, teaching_pb2.ResumeLessonResponse, request, epoch, guard).lesson
+    if wanted.settings.HasField("pretrain"):  # A lesson of release 0.1.0 has none: its learner kept the number.
+        lesson.settings.pretrain = wanted.settings.pretrain
+    return lesson
 
 
 def _open_successor(
@@ -84,7 +89,8 @@ def _open_successor(
         lookup = registry_pb2.GetRecordingRequest(recording=earlier.teacher_id)
         teacher = rpc.call(registry_pb2.GetRecordingResponse, lookup).recording
         accepted = [each.name for each in task_differences(teacher.environment, wanted.environment)]
-    settings = LessonSettings(fading="paper", zone_steps=0)  # what a lesson that was stored without them has
+    settings = LessonSettings(pretrain=wanted.settings.pretrain)
+    settings.MergeFrom(_FIRST_RULES)
     settings.MergeFrom(earlier.settings)
     request = teaching_pb2.OpenLessonRequest(
         teacher=earlier.teacher_id,

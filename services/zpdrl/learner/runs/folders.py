@@ -23,17 +23,29 @@ from zpdrl.learner.settings.strategies import strategy_digest
 
 def default_folder(settings: Settings, resume: bool, root: Path = Path("runs")) -> Path:
     """An unused folder named after the run or, to resume, the latest one with these settings."""
+    path = root / _name(settings)
+    if not resume or not (runs := _runs_named(path)):
+        return unused(path)
+    # With no match it is the latest, which `claim` then refuses with the differences, rather than starting anew.
+    return next((run for run in runs if not _obstacles(read_settings(run), settings)), runs[0])
+
+
+def can_resume(settings: Settings, root: Path = Path("runs")) -> bool:
+    """Whether `default_folder` would find a run that these settings continue."""
+    return any(not _obstacles(read_settings(run), settings) for run in _runs_named(root / _name(settings)))
+
+
+def _name(settings: Settings) -> str:
     source, _, own_name = settings.env.rpartition(":")
     game = Path(source).stem if source.endswith(".py") else own_name.removeprefix("ALE/")
     words = f"{game} {settings.preset or settings.agent.rpartition(':')[2]}{' taught' if settings.teacher else ''}"
-    name = re.sub(r"\W+", "-", f"{words} seed{settings.seed}").lower()
-    if not resume:
-        return unused(root / name)
-    found = sorted(root.glob(f"{name}*/{SETTINGS}"), key=os.path.getmtime, reverse=True)
-    runs = [path.parent for path in found if re.fullmatch(r"(-\d+)?", path.parent.name.removeprefix(name))]
-    # With no match it is the latest, which `claim` then refuses with the differences, rather than starting anew.
-    matching = (run for run in runs if not _obstacles(read_settings(run), settings))
-    return next(matching, runs[0]) if runs else unused(root / name)
+    return re.sub(r"\W+", "-", f"{words} seed{settings.seed}").lower()
+
+
+def _runs_named(path: Path) -> list[Path]:
+    """Those in `path`, path-2, path-3 and so on, the latest first."""
+    found = sorted(path.parent.glob(f"{path.name}*/{SETTINGS}"), key=os.path.getmtime, reverse=True)
+    return [each.parent for each in found if re.fullmatch(r"(-\d+)?", each.parent.name.removeprefix(path.name))]
 
 
 def unused(path: Path) -> Path:

@@ -181,6 +181,7 @@ class Lessons:
         """With the fields that are worked out, and not stored."""
         lesson.running = self._presence.is_running(lesson)
         lesson.open &= lesson.running
+        lesson.imitation = progress.imitation(lesson)  # which release 0.1.0 did not store
         lesson.resumable = not lesson.finished and not catalogue.has_lost_teacher(txn, lesson)
         if lesson.replay_id and (replay := catalogue.if_sound(txn, Recording, lesson.replay_id)):
             lesson.stored_bytes = replay.stored_bytes
