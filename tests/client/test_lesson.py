@@ -67,7 +67,7 @@ def test_a_tiny_share_is_exact_across_reports(registry, teacher_log, replay):
 
 @both_replays
 def test_teacher_rows_follow_the_selections_weights(registry, teacher_log, replay):
-    with registry.lesson("ladder", Counting(), replay=replay) as lesson:
+    with registry.lesson("ladder", Counting(), replay=replay, zone_steps=0) as lesson:
         assert lesson.selection.weights == pytest.approx([3 / 7, 4 / 7])
         batch = lesson.teacher_batch(4000)
     np.testing.assert_allclose(np.bincount(batch.snapshot) / 4000, [0, 0, 0, 3 / 7, 4 / 7], atol=0.025)
@@ -90,7 +90,7 @@ def test_a_reply_takes_effect_at_its_reports_step(registry, teacher_log, replay)
 def test_the_share_anneals_at_the_best_score_and_climbs_back(registry, teacher_log, replay):
     options = {"min_episodes": 1, "score_window": 1, "report_every": 10, "anneal_steps": 40, "replay": replay}
     env = Counting([99])
-    with registry.lesson("ladder", env, **options) as lesson:
+    with registry.lesson("ladder", env, fading="paper", **options) as lesson:
         Player(env).play(lesson, 10)
         counts = []
         for score in [16, 16, 16, 16, 16, 16, 15, 15, 15]:

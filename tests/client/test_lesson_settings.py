@@ -28,11 +28,13 @@ def test_the_proto_and_the_keywords_have_the_fields_of_the_class():
     [("CartPole-v1", "fixed:100", 20_000), ("MinAtar/Breakout-v1", "fixed:1000", 200_000)],
 )
 def test_a_lessons_defaults_are_the_learners(registry, env, sync, anneal_steps):
-    learners = resolve({"env": env})
-    with registry.lesson(None, gym.make(env)) as lesson:
-        settings = registry.lesson_summary(lesson.id).settings
-    assert (settings["sync"], settings["anneal_steps"]) == (sync, anneal_steps)
-    own = {"n_step", "capacity"}  # An algorithm may choose these.
+    learners = resolve({"env": env, "teacher": "any"})
+    with registry.lesson(None, gym.make(env)) as lesson, registry.lesson(None, gym.make(env), fading="paper") as paper:
+        settings, papers = (registry.lesson_summary(each.id).settings for each in (lesson, paper))
+    assert (settings["sync"], papers["anneal_steps"]) == (sync, anneal_steps)
+    assert papers["anneal_steps"] == resolve({"env": env, "fading": "paper"}).anneal_steps
+    assert settings["score_window"] == resolve({"env": env}).score_window
+    own = {"n_step", "capacity", "score_window"}  # An algorithm or a student's recipe may choose these.
     assert {name: settings[name] for name in NAMES - own} == {name: getattr(learners, name) for name in NAMES - own}
 
 

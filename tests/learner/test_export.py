@@ -138,7 +138,7 @@ def test_a_missing_extra_is_named(tmp_path, module, extra, command):
 
 
 def test_the_command_prints_one_line_and_the_pages_examples_run(tmp_path):
-    python(tmp_path, "-m", "zpdrl.cli", "train", "CartPole-v1", "--steps", "1200", "--out", "runs/cartpole")
+    python(tmp_path, "-m", "zpdrl.cli", "train", "CartPole-v1", "--steps=200", "--set=threads=1", "--out=runs/cartpole")
     exported = python(tmp_path, "-m", "zpdrl.cli", "export", "runs/cartpole", "policy.onnx")
     assert (exported.stdout.count("\n"), exported.stderr) == (1, "")
     (tmp_path / "runs/pong").mkdir()

@@ -6,6 +6,7 @@ import torch
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
+from zpdrl.learner.algorithms.cloning import Cloning
 from zpdrl.learner.algorithms.q_learning import QLearning
 from zpdrl.learner.networks.encoders import OneHot, Picture
 from zpdrl.learner.networks.layers import NoisyLinear
@@ -17,14 +18,14 @@ VECTOR = spaces.Box(-1, 1, (2,))
 def batch_of(obs, next_obs, action, **columns):
     rows = len(action)
     columns = {"reward": [0] * rows, "discount": [0.5] * rows, "weight": [1] * rows} | columns
-    is_teacher = np.array(columns.pop("is_teacher", [False] * rows))
+    columns.setdefault("imitation", [0] * rows)
     floats = {name: np.array(values, np.float32) for name, values in columns.items()}
-    return SimpleNamespace(obs=obs, next_obs=next_obs, action=np.array(action), is_teacher=is_teacher, **floats)
+    return SimpleNamespace(obs=obs, next_obs=next_obs, action=np.array(action), **floats)
 
 
-def constant_agent(online, target, **settings):
+def constant_agent(online, target, kind=QLearning, **settings):
     """An agent whose two networks give these values in every state."""
-    agent = QLearning(QLearningSettings(env="CartPole-v1", **settings), VECTOR, spaces.Discrete(2, start=5))
+    agent = kind(QLearningSettings(env="CartPole-v1", **settings), VECTOR, spaces.Discrete(2, start=5))
     for network, values in ((agent.network, online), (agent.target, target)):
         network.advantage.output.weight.data.zero_()
         network.advantage.output.bias.data.copy_(torch.tensor(values).flatten())
@@ -48,18 +49,44 @@ def test_double_q_takes_the_action_from_the_online_network(double, errors):
 
 
 def test_the_student_loss_weighs_td_errors_and_adds_the_margin_over_the_whole_batch():
-    agent = constant_agent(online=[1.0, 2.0], target=[10.0, 4.0], prioritized=True, teacher="t", margin_weight=0.1)
-    batch = batch_of(ZEROS, ZEROS, [5, 5], reward=[1, 1], weight=[0.5, 1], is_teacher=[True, False])
+    agent = constant_agent(
+        [1.0, 2.0], [10.0, 4.0], teacher="t", imitation="margin", margin_weight=0.1, prioritized=True
+    )
+    batch = batch_of(ZEROS, ZEROS, [5, 5], reward=[1, 1], weight=[0.5, 1], imitation=[1, 0])
     assert learned(agent, batch)[0] == pytest.approx((0.5 * 4 + 4 + 0.1 * 1.8) / 2)
 
 
 def test_imitation_scales_the_margin_alone():
     agent = constant_agent(
-        online=[1.0, 2.0], target=[10.0, 4.0], teacher="t", margin_weight=10, margin_decay="0:1,10:0"
+        online=[1.0, 2.0],
+        target=[10.0, 4.0],
+        teacher="t",
+        imitation="margin",
+        margin_weight=10,
+        margin_decay="0:1,10:0",
     )
-    agent.update(batch_of(ZEROS, ZEROS, [5, 5], reward=[1, 1], is_teacher=[True, False]), step=5)
+    agent.update(batch_of(ZEROS, ZEROS, [5, 5], reward=[1, 1], imitation=[1, 0]), step=5)
     assert agent.progress(0)["loss"] == pytest.approx((4 + 4 + 5 * 1.8) / 2)
     assert agent.progress(0)["loss"] is None
+
+
+def test_the_student_loss_adds_the_cross_entropy_by_each_rows_imitation():
+    agent = constant_agent(online=[2.0, 2.0], target=[4.0, 4.0], teacher="t")
+    batch = batch_of(ZEROS, ZEROS, [5, 5], reward=[1, 1], imitation=[0.5, 0])
+    assert learned(agent, batch)[0] == pytest.approx((1 + 1 + 0.5 * np.log(2)) / 2)
+
+
+def test_a_clones_loss_is_the_cross_entropy_whatever_the_rewards():
+    agent = constant_agent(online=[0.0, np.log(3.0).item()], target=[4.0, 4.0], kind=Cloning, teacher="t")
+    batch = batch_of(ZEROS, ZEROS, [5, 6], reward=[100, -7], imitation=[1, 1])
+    assert learned(agent, batch)[0] == pytest.approx(-np.log([1 / 4, 3 / 4]).mean())
+
+
+@pytest.mark.parametrize(("target", "errors"), [([4.0, 4.5], [3 - 0.25, 2]), ([0.0, 4.5], [3 - 0.5, 2])])
+def test_munchausen_takes_a_part_of_the_targets_gap_of_at_most_1_from_a_worse_actions_reward(target, errors):
+    agent = constant_agent(online=[0.0, 1.0], target=target, munchausen=0.5)
+    # Without the bonus, both targets are 0.75 + 0.5 * 4.5 = 3.
+    assert learned(agent, batch_of(ZEROS, ZEROS, [5, 6], reward=[0.75, 0.75]))[1].tolist() == errors
 
 
 def test_distributional_targets_follow_the_action_with_the_best_mean():
@@ -75,6 +102,29 @@ def test_the_target_network_moves_only_at_a_sync():
     assert agent.target.advantage.output.bias.tolist() == [10, 4]
     agent.sync()
     torch.testing.assert_close(agent.state_dict()["target"], agent.weights())
+
+
+def test_a_moving_average_target_follows_each_update_and_ignores_a_sync():
+    agent = constant_agent(online=[2.0, 4.0], target=[10.0, 0.0], target_rate=0.25, learning_rate=1e-12)
+    agent.update(batch_of(ZEROS, ZEROS, [5, 6]), 0)
+    agent.sync()
+    assert agent.target.advantage.output.bias.tolist() == [8, 1]
+
+
+def test_a_moving_average_in_bf16_keeps_steps_below_its_precision_also_across_a_checkpoint():
+    settings = QLearningSettings(env="CartPole-v1", precision="bf16", target_rate=1e-3, learning_rate=1e-12)
+    agent, resumed = (QLearning(settings, VECTOR, spaces.Discrete(2)) for _ in range(2))
+    state = agent.state_dict()
+    name = next(name for name, weight in agent.target.named_parameters() if weight.dtype == torch.bfloat16)
+    state["online"][name].fill_(2)
+    state["target"][name].fill_(1)
+    for learner in (agent, resumed):
+        learner.load_state_dict(state)
+        for _ in range(3):
+            learner.update(batch_of(ZEROS, ZEROS, [0, 1]), 0)
+        state = learner.state_dict()
+    assert state["target"][name].flatten()[0].item() == pytest.approx(2 - 0.999**6)
+    assert resumed.target.get_parameter(name).flatten()[0].item() == 1 + 2**-7  # the next bf16 after 1
 
 
 def test_actions_count_from_the_spaces_start():

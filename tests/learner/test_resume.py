@@ -22,7 +22,7 @@ from zpdrl.learner.signals import StoppedError
 from zpdrl.learner.training import train
 
 # A checkpoint at step 408 falls two steps into every lane's episode.
-RUN = echo("dict", record="echo", steps=1008, snapshot_every=200, checkpoint_every=408)
+RUN = echo("dict", record="echo", n_step=1, steps=1008, snapshot_every=200, checkpoint_every=408)
 
 KILLED_AT_800 = f"""
 import os, pathlib, sys
@@ -124,7 +124,7 @@ def test_pretraining_takes_teacher_rows_before_any_step_and_resumes_where_it_sto
     synced_after = []
     monkeypatch.setattr(QLearning, "sync", lambda _: synced_after.append(len(batches)))
     run = train(settings, registry, tmp_path / "run", resume=True)
-    assert synced_after[:3] == [25, 50, 60]
+    assert synced_after == [50, 60]
     assert run.end["updates"] == len(batches) == 60 + 40 // 4
     assert [batch.is_teacher.all() for batch in batches] == [True] * 60 + [False] * 10
     assert (run.evaluations[0]["step"], run.evaluations[0]["score"]) == (4, LENGTH)
@@ -156,7 +156,7 @@ def test_a_damaged_or_newer_checkpoint_is_refused(tmp_path):
 
 
 def test_a_presets_run_from_the_first_release_resumes(registry, tmp_path):
-    settings = resolve({"env": "CartPole-v1", "preset": "dopamine-dqn", "steps": 200, "hidden": 8})
+    settings = resolve({"env": "CartPole-v1", "preset": "dopamine-dqn", "steps": 200, "hidden": 8, "eval_steps": 100})
     with pytest.raises(StoppedError):
         train(settings, registry, tmp_path, on_progress=signal_at(100, signal.SIGTERM))
     (tmp_path / SETTINGS).write_text(as_first_released(settings))

@@ -73,14 +73,40 @@ def test_resolved_settings_resolve_to_themselves(preset):
     assert resolve(asdict(settings)) == settings
 
 
-def test_the_taught_recipe_reaches_neither_the_untaught_nor_the_papers():
-    taught, paper, alone = (
-        resolve({"env": "Pong"} | own) for own in ({"teacher": "t"}, {"teacher": "t", "recipe": "plain"}, {})
-    )
-    assert (taught.pretrain, taught.warmup, taught.n_step, taught.layer_norm) == (10_000, 0, 3, True)
-    assert set(paper.differences(alone)) == {"teacher", "l2"}
+def differing(first, second):
+    return set(resolve({"env": "Pong"} | first).differences(resolve({"env": "Pong"} | second)))
+
+
+def test_a_student_has_the_base_learner_of_a_run_without_a_teacher():
+    assert differing({"teacher": "t"}, {}) == {"teacher", "pretrain", "warmup", "epsilon", "score_window"}
+    assert differing({"teacher": "t", "share": 0}, {}) == {"teacher", "share"}
     assert resolve({"env": "Pong", "teacher": "t", "steps": 400}).pretrain == 100
-    assert set(resolve({"env": "Pong", "teacher": "t", "share": 0}).differences(alone)) == {"teacher", "share", "l2"}
+
+
+@pytest.mark.parametrize(
+    ("chosen", "replaced"),
+    [({"sync": "fixed:7"}, "target_rate"), ({"l2": 1e-5}, "weight_decay"), ({"optimizer": "rmsprop"}, "weight_decay")],
+)
+def test_choosing_a_mechanism_turns_off_the_recipes_alternative(chosen, replaced):
+    assert differing(chosen, {}) == {*chosen, replaced}
+    assert getattr(resolve({"env": "Pong"} | chosen), replaced) == 0
+
+
+def test_the_first_recipe_is_that_of_its_release():
+    first = resolve({"env": "Pong", "teacher": "t", "recipe": "0.1.0"})
+    assert (first.pretrain, first.warmup, first.n_step, first.layer_norm) == (10_000, 0, 3, True)
+    assert (first.imitation, first.margin_weight, first.fading, first.zone_steps) == ("margin", 10, "paper", 0)
+    assert differing({"recipe": "0.1.0"}, {"recipe": "plain"}) == set()
+
+
+def test_the_tuned_recipe_does_not_reach_the_papers():
+    assert differing({"teacher": "t", "recipe": "plain"}, {"recipe": "plain"}) == {"teacher", "l2"}
+    for preset in PRESETS:
+        own = resolve({"env": "Pong", "preset": preset, "teacher": "t"})
+        assert (own.fading, own.imitation, own.learning_rate_decay) == ("paper", "margin", "1")
+        assert not any(
+            (own.pretrain, own.zone_steps, own.munchausen, own.target_rate, own.weight_decay, own.layer_norm)
+        )
     for preset in PRESETS:
         with_teacher, without = (resolve({"env": "Pong", "preset": preset, "teacher": name}) for name in ("t", None))
         assert set(with_teacher.differences(without)) <= {"teacher", "l2"}

@@ -134,11 +134,11 @@ def test_the_papers_snapshots_shrink_with_the_run_and_score_the_last_episodes(ru
 def test_on_the_demos_task_selection_advances_and_the_share_anneals(run):
     # The teacher stops early, so that its students soon pass it.
     acrobot = {"env": "Acrobot-v1", "hidden": 64, "update_every": 4, "n_step": 3, "learning_rate": 2e-3, "lanes": 2}
+    acrobot |= {"recipe": "plain", "threads": 1, "eval_every": 0}
     teacher = run(acrobot | {"record": "acrobot", "steps": 10_000, "epsilon": "0:1,100%:0.5"}, "teacher")
     student = acrobot | {
         "teacher": "acrobot",
         "steps": 12_000,
-        "recipe": "plain",
         "score_window": 10,
         "anneal_steps": 1000,
     }
@@ -151,7 +151,7 @@ def test_on_the_demos_task_selection_advances_and_the_share_anneals(run):
 
 
 def test_the_zpd_presets_teach_on_real_atari(run, registry):
-    tiny = {"env": "Breakout", "update_every": 100, "threads": 1}
+    tiny = {"env": "Breakout", "update_every": 100, "threads": 1, "eval_every": 0}
     teacher = run(tiny | {"preset": "zpd-teacher", "steps": 600, "record": "breakout"}, "teacher")
     assert len(teacher.ladder) == 23
     # A game is five lives, each an episode to learn from; only whole games are scored.

@@ -70,4 +70,5 @@ def as_first_released(settings):
     """A run's settings as version 0.1.0 stored them."""
     later = {"recipe", "margin_decay", "pretrain", "layer_norm", "capture", "overlap", "allow_different", "keep_replay"}
     later |= {"env_args", "wrappers", "network", "start_from", "schedule_steps", "learning_rate_decay"}
+    later |= {"zone_steps", "fading", "munchausen", "target_rate", "imitation", "weight_decay"}
     return json.dumps({key: value for key, value in asdict(settings).items() if key not in later})

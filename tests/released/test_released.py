@@ -12,7 +12,10 @@ from safetensors.numpy import load_file
 from tests.released import reading
 from tests.released.reading import STOPPED_AT, STOPPED_RUNS, metrics, train_arguments, zpdrl
 from zpdrl.client import connect
+from zpdrl.errors import FailedPreconditionError
 from zpdrl.learner import load_policy
+from zpdrl.registry.api import progress
+from zpdrl.study.folder import StudyFolder
 
 
 def assert_whole(registry, expected):
@@ -73,6 +76,40 @@ def test_a_stopped_run_keeps_all_it_had_and_ends_as_in_the_release(
         assert reading.rows_of(registry, recorded, STOPPED_AT) == expected["rows_before_the_stop"][recorded]
 
 
+def test_a_stopped_run_is_found_by_its_first_command_alone(address, released, monkeypatch):
+    monkeypatch.chdir(released)
+    run = (released / "runs/rainbow").rename(released / "runs/cartpole-v1-rainbow-seed0")
+    zpdrl("train", *train_arguments(STOPPED_RUNS["rainbow"]), "--resume", "--registry", address)
+    assert (metrics(run)[-1]["kind"], metrics(run)[-1]["step"]) == ("end", 400)
+
+
+def test_a_lesson_keeps_the_papers_fading_and_cannot_be_given_another(registry, released):
+    assert {each.imitation for each in registry.lessons() if each.teacher} == {1}
+    state = reading.read_state(released, "hosted")
+    with pytest.raises(FailedPreconditionError, match="fading was paper"):
+        registry.lesson("pictures", reading.pictures(), resume=state, fading="evidence")
+    with registry.lesson("pictures", reading.pictures(), resume=state) as lesson:
+        final = lesson.state_dict(final=True)
+    with registry.lesson("pictures", reading.pictures(), resume=final) as successor:
+        settings = registry.lesson_summary(successor.id).settings
+    assert (settings["fading"], settings["zone_steps"]) == ("paper", 0)
+
+
+def test_a_lesson_that_stopped_before_its_first_step_pretrains_as_its_learner_says(registry, monkeypatch):
+    def as_released(*arguments):
+        settings = with_defaults(*arguments)
+        for name in ("pretrain", "fading", "zone_steps"):
+            settings.ClearField(name)
+        return settings
+
+    with_defaults = progress.with_defaults
+    monkeypatch.setattr(progress, "with_defaults", as_released)
+    with registry.lesson("pictures", reading.pictures()) as lesson:
+        state = lesson.state_dict()
+    with registry.lesson("pictures", reading.pictures(), resume=state, pretrain=10) as resumed:
+        assert len(list(resumed.pretraining(2, skip=4))) == 6
+
+
 @pytest.mark.parametrize(
     ("teacher", "env"), [("cartpole", "CartPole-v1"), ("imported", "CartPole-v1"), ("blackjack", "Blackjack-v1")]
 )
@@ -102,6 +139,19 @@ def test_a_part_finished_study_is_reported(released):
     zpdrl("report", released / "study")
     tables = [path.read_text().splitlines() for path in (released / "study/report").rglob("*.csv")]
     assert {"taught", "alone"} <= {cell for table in tables for row in csv.reader(table) for cell in row}
+
+
+def test_a_part_finished_study_keeps_its_cells_and_goes_on(released, monkeypatch, capsys):
+    monkeypatch.chdir(released)
+    folder = StudyFolder(released / "study")
+    before = {cell.name: metrics(folder.run(cell)) for cell in folder.read_plan().cells[:4]}
+    zpdrl("study", "study.toml", "--out=study", "--registry=study-registry", "--cell=2")
+    zpdrl("study", "study.toml", "--out=study", "--registry=study-registry")
+    assert "1 of 5 cells to run" in capsys.readouterr().out.split("cells to run", 1)[1]
+    cells = folder.read_plan().cells
+    assert [folder.outcome(cell).state for cell in cells] == ["finished"] * 5
+    assert [metrics(folder.run(cell)) == before[cell.name] for cell in cells[:4]] == [True, True, False, True]
+    assert {cell.settings.recipe for cell in cells} == {"0.1.0"}
 
 
 @pytest.mark.parametrize("name", [*STOPPED_RUNS, *reading.FINISHED_RUNS])

@@ -1,6 +1,9 @@
 import re
 
+import pytest
+
 from tests.study.studying import GRID, plan_of, write_study
+from zpdrl.errors import InvalidArgumentError
 from zpdrl.study.estimates import makespan
 
 ARMS = """
@@ -82,3 +85,20 @@ def test_an_arm_may_list_intended_differences_which_rename_no_cell(tmp_path):
     text = GRID + '[arms.a]\nallow_different = ["gravity", "map_name"]'
     assert plan_of(write_study(tmp_path, text)).cells[1].settings.allow_different == ["gravity", "map_name"]
     assert names(tmp_path, text) == names(tmp_path, GRID + "[arms.a]")
+
+
+def test_a_control_with_the_same_updates_makes_up_for_pretraining_and_its_warm_up(tmp_path):
+    arms = """pretrain = 100
+[arms]
+student = {}
+alone = { taught = false, warmup = 100, same_updates = true }
+weights = { from_teacher = true, warmup = 40, same_updates = true }
+"""
+    student, *controls = (cell.settings for cell in plan_of(write_study(tmp_path, GRID + arms), seeds=[1]).cells[1:])
+    assert student.pretrain + (400 - student.warmup) / student.update_every == 150
+    assert [(each.pretrain, each.update_every) for each in controls] == [(0, 300 / 150), (0, 360 / 150)]
+
+
+def test_the_same_updates_are_refused_for_a_student(tmp_path):
+    with pytest.raises(InvalidArgumentError, match="taught = false"):
+        plan_of(write_study(tmp_path, GRID + "[arms]\nstudent = { same_updates = true }"))

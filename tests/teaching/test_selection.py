@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from zpdrl.errors import InvalidArgumentError
 from zpdrl.teaching import Strategy, select
 from zpdrl.teaching.selection import by_hand, choose
-from zpdrl.teaching.selectors import Ahead, Candidate, StudentReport, closest
+from zpdrl.teaching.selectors import Ahead, Candidate, StudentReport, Zone, closest
 
 LADDER = [-21.0, -15.0, -3.0, 8.0, 19.0, 12.0]
 
@@ -29,18 +29,48 @@ def test_random_draws_from_exactly_those_above_and_repeats_with_its_seed():
     assert draws == [select(LADDER, 8.0, "random", seed).indices for seed in range(40)]
 
 
-@pytest.mark.parametrize("strategy", ["zone", "random"])
-def test_with_none_above_the_best_teaches(strategy):
-    assert select(LADDER, 19.0, strategy).indices == (4,)
+def zone(ladder, reward, zone_steps, sizes=None):
+    candidates = [
+        Candidate(score, steps=size) for score, size in zip(ladder, sizes or [100] * len(ladder), strict=True)
+    ]
+    return choose(Zone(zone_steps), candidates, StudentReport(reward))
 
 
-def test_zone_weights_snapshots_by_their_lead():
-    choice = select([0.0, 12.0, 8.0, 10.0], 1.0, "zone")
+def test_with_none_above_the_best_teaches():
+    assert select(LADDER, 19.0, "random").indices == zone(LADDER, 19.0, zone_steps=0).indices == (4,)
+
+
+def test_the_narrow_zone_weights_snapshots_by_their_lead():
+    choice = zone([0.0, 12.0, 8.0, 10.0], 1.0, zone_steps=0)
     assert (choice.indices, choice.weights) == ((1, 3), (11 / 20, 9 / 20))
 
 
 def test_zone_passes_over_snapshots_with_nothing_to_show():
     assert select([0, 0, 0.01, 0.02, 0.9], 0.0, "zone").indices == (4,)
+
+
+def test_zone_does_not_rest_on_a_lucky_snapshot():
+    lucky = [17, 16, 21, 17, 15, 14]
+    assert zone(lucky, 16, zone_steps=0).indices == (2,)
+    assert zone(lucky, 16, zone_steps=300).indices == (0, 2, 3)
+
+
+def test_zone_counts_each_row_alike():
+    choice = zone([1, 9, 10], 0, zone_steps=400, sizes=[100, 300, 100])
+    assert (choice.indices, choice.weights) == ((1, 2), (0.75, 0.25))
+
+
+def test_zone_widens_to_a_quarter_of_a_good_teacher_but_not_into_a_late_learners_failures():
+    assert zone([0, *[8] * 10, 10], 8, zone_steps=100).indices == (9, 10, 11)
+    assert zone([*[0] * 11, 10], 8, zone_steps=100).indices == (11,)
+
+
+def test_a_student_that_has_passed_its_teacher_keeps_a_wide_zone():
+    assert zone(LADDER, 50, zone_steps=300).indices == (3, 4, 5)
+
+
+def test_a_teacher_with_few_steps_teaches_with_all_of_them():
+    assert zone(LADDER, 0, zone_steps=5000).indices == (0, 1, 2, 3, 4, 5)
 
 
 def test_zone_is_the_highest_ten_on_a_long_plateau_and_the_later_on_a_tie():
@@ -52,10 +82,18 @@ scores = st.floats(-1e6, 1e6)
 
 @settings(derandomize=True)
 @given(st.lists(scores, min_size=1, max_size=30), scores)
-def test_zone_never_teaches_from_below_while_one_is_above(ladder, reward):
-    choice = select(ladder, reward, "zone")
+def test_the_narrow_zone_never_teaches_from_below_while_one_is_above(ladder, reward):
+    choice = zone(ladder, reward, zone_steps=0)
     assert math.isclose(sum(choice.weights), 1)
     assert all(ladder[i] > reward or ladder[i] == max(ladder) for i in choice.indices)
+
+
+@settings(derandomize=True)
+@given(st.lists(scores, min_size=1, max_size=30), scores, st.integers(1, 4000))
+def test_a_wide_zone_is_the_best_snapshots_with_enough_steps(ladder, reward, zone_steps):
+    chosen = zone(ladder, reward, zone_steps).indices
+    assert sorted(ladder[i] for i in chosen) == sorted(ladder)[-len(chosen) :]
+    assert 100 * len(chosen) >= min(zone_steps, 100 * len(ladder))
 
 
 @pytest.mark.parametrize(
