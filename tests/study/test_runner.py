@@ -60,7 +60,7 @@ def test_a_teacher_that_only_has_the_name_is_not_reused(tmp_path, run, registry,
 
 @pytest.mark.parametrize(("layer_norm", "reused"), [(False, True), (True, False)])
 def test_a_teacher_from_the_first_release_lacks_only_the_later_settings(tmp_path, registry, layer_norm, reused):
-    cell, env = plan_of(write_study(tmp_path, ONE_ARM)).cells[0], gym.make("CartPole-v1")
+    cell, env = plan_of(write_study(tmp_path, ONE_ARM), recipe="0.1.0").cells[0], gym.make("CartPole-v1")
     with registry.recorder(cell.name, env, settings={"learner": as_first_released(cell.settings)}) as recorder:
         Player(env).play(recorder, cell.settings.steps)
     assert is_trained(replace(cell, settings=replace(cell.settings, layer_norm=layer_norm)), registry) == reused
