@@ -129,6 +129,8 @@ class Environment(google.protobuf.message.Message):
         ("raw", "clipped", ...), "life_terminal" ("true", "false"), "frame_skip", "sticky_actions",
         "stack_padding" ("zero", "reset") and "score" ("game", or "learning" where the game's is lost and a score is the sum
         of an episode's learning rewards).
+        A teacher with "reward" "none" has no rewards, and is only imitated: leave its rows out of the TD loss. With "score"
+        "none" its scores mean nothing either, and no rule goes by them. Neither value is compared with a student's.
         """
 
     @property
@@ -308,7 +310,10 @@ global___Chunk = Chunk
 
 @typing.final
 class Rows(google.protobuf.message.Message):
-    """Rows of a batch as plain tensors. A row's TD target is reward + discount * value(next_obs)."""
+    """Rows of a batch as plain tensors. A row's TD target is reward + discount * value(next_obs).
+    If the teacher's Environment, from GetRecording, has the preprocessing "reward" "none", its rows have no TD target:
+    give their TD loss the weight 0.
+    """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

@@ -272,7 +272,7 @@ class Snapshot(google.protobuf.message.Message):
     """One past its last step."""
     score: builtins.float
     """The mean score of the episodes that end in the window, unless it was given by hand. In a recording in which none
-    ended, the mean sum of rewards of its unfinished episodes.
+    ended, the mean sum of rewards of its unfinished episodes. It means nothing with the preprocessing "score" "none".
     """
     episodes: builtins.int
     """The number of those episodes."""

@@ -28,7 +28,10 @@ def import_dataset(
     ] = None,
     preprocessing: Annotated[
         list[str] | None,
-        typer.Option(metavar="KEY=VALUE", help="What the data went through, such as reward=clipped; may be repeated."),
+        typer.Option(
+            metavar="KEY=VALUE",
+            help="What the data went through, such as reward=clipped or reward=none; may be repeated.",
+        ),
     ] = None,
     time_limit: Annotated[
         int | None, typer.Option(min=0, help="Most steps in an episode of the data, or 0 for no limit.")
@@ -66,10 +69,9 @@ def import_dataset(
     for remark in remarks:
         typer.echo(f"Warning: {remark.message}", err=True)
     scores = [snapshot.score for snapshot in teacher.snapshots]
-    print(
-        f"{teacher.name} is a teacher, with {teacher.steps:,} steps in {len(scores)} snapshots "
-        f"that score from {min(scores):,.6g} to {max(scores):,.6g}."
-    )
+    ladder = f"in {len(scores)} snapshots that score from {min(scores):,.6g} to {max(scores):,.6g}"
+    ladder = ladder if teacher.has_scores else "and no scores"
+    print(f"{teacher.name} is a teacher, with {teacher.steps:,} steps {ladder}.")
     if teacher.lost_score:
         print("The game's score is lost, so it and its students are scored by the sum of their learning rewards.")
 

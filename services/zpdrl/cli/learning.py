@@ -184,7 +184,8 @@ def _status(row: "Row") -> str:
     status = f"score {score_text(row['score'])}"
     if indices := row["snapshots"]:
         chosen = f"#{indices[0]}" if len(indices) == 1 else f"#{min(indices)}-{max(indices)}"
-        status += f"  teacher {chosen} ({score_text(row['teacher_score'])}) {row['share']:.0%}"
+        chosen += "" if row["teacher_score"] is None else f" ({score_text(row['teacher_score'])})"
+        status += f"  teacher {chosen} {row['share']:.0%}"
     return f"{status}  {row['steps_per_second']:,.0f} steps/s"
 
 

@@ -2,7 +2,8 @@
 
 import json
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -13,7 +14,7 @@ from zpdrl.errors import InvalidArgumentError, printable
 from zpdrl.folder import registry_target
 
 if TYPE_CHECKING:
-    from zpdrl.client import Recording
+    from zpdrl.client import Recording, Selection
 
 app = typer.Typer(help="Find, describe, import, export and delete teachers.", no_args_is_help=True)
 _LOST_SCORE = "the game's is lost, so it and its students are scored by the sum of their learning rewards"
@@ -36,7 +37,7 @@ def list_teachers(
     with connect(registry) as connection:
         teachers = connection.teachers(pattern, env=env, tags=tag or (), since=since, before=before, finished=finished)
     if as_json:
-        print_json(teachers)
+        print_json([_fields(each, each.has_scores) for each in teachers])
     elif teachers:
         rows = [
             (
@@ -45,7 +46,7 @@ def list_teachers(
                 run_state(each.running, each.finished),
                 each.steps,
                 len(each.snapshots),
-                max((snapshot.score for snapshot in each.snapshots), default=None),
+                max((snapshot.score for snapshot in each.snapshots), default=None) if each.has_scores else None,
                 round(each.stored_bytes / 1e6, 1),
                 None if each.finished else ago(each.last_heard),
                 day(each.create_time),
@@ -68,7 +69,7 @@ def show(name: Name, registry: RegistryOption = None, as_json: JsonOption = Fals
     with connect_to_existing(registry) as connection:
         teacher = connection.teacher(name)
     if as_json:
-        print_json(teacher)
+        print_json(_fields(teacher, teacher.has_scores))
         return
     first, *more = teacher.description.splitlines() or [""]
     facts = [
@@ -90,11 +91,22 @@ def show(name: Name, registry: RegistryOption = None, as_json: JsonOption = Fals
     ]
     print_table(["", ""], facts)
     print()
-    rows = [(s.index, s.score, s.start, s.stop, s.episodes, s.has_weights) for s in teacher.snapshots]
+    rows = [
+        (s.index, s.score if teacher.has_scores else None, s.start, s.stop, s.episodes, s.has_weights)
+        for s in teacher.snapshots
+    ]
     print_table(["snapshot", "score", "start", "stop", "episodes", "weights"], rows)
 
 
+def _fields(view: "Recording | Selection", has_scores: bool) -> dict[str, Any]:
+    """For JSON, with null for the scores of a teacher that has none."""
+    fields = asdict(view)
+    return fields if has_scores else fields | {"snapshots": [each | {"score": None} for each in fields["snapshots"]]}
+
+
 def _score(teacher: "Recording") -> str:
+    if not teacher.has_scores:
+        return "none, because it has no rewards, so its students only imitate it"
     if teacher.finished and not any(snapshot.episodes for snapshot in teacher.snapshots):
         return _NO_EPISODE
     return _LOST_SCORE if teacher.lost_score else "the game's"
@@ -170,9 +182,13 @@ def select(
     """Show which snapshots would teach a student with a given score, and why."""
     with connect_to_existing(registry) as connection:
         choice = connection.select(teacher, reward, strategy, seed)
+        has_scores = connection.teacher(teacher).has_scores
     if as_json:
-        print_json(choice)
+        print_json(_fields(choice, has_scores))
         return
     print(choice.reason, end="\n\n")
-    rows = [(s.index, s.score, round(weight, 3)) for s, weight in zip(choice.snapshots, choice.weights, strict=True)]
+    rows = [
+        (s.index, s.score if has_scores else None, round(weight, 3))
+        for s, weight in zip(choice.snapshots, choice.weights, strict=True)
+    ]
     print_table(["snapshot", "score", "weight"], rows)

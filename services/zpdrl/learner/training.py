@@ -76,7 +76,8 @@ def _train(
     monitor.note("started", {"run": str(owner.folder), "step": position.step, "steps": settings.steps})
     if settings.teacher and not saved:
         metrics.write_ladder("teacher_snapshot", teacher := registry.teacher(settings.teacher))
-        algorithm.preview(best_steps(registry, teacher))
+        if teacher.has_rewards:
+            algorithm.preview(best_steps(registry, teacher))
     if recorded:
         metrics.write_ladder("snapshot", recorded)
     evaluations = Evaluations(algorithm, metrics, owner, stopping.is_due)

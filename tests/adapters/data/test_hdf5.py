@@ -61,8 +61,8 @@ def test_an_array_in_another_file_is_not_read(registry, tmp_path, point):
         import_teacher(registry, tmp_path / "demos.h5", "demos")
 
 
-def test_demonstrations_without_rewards_are_refused(registry, tmp_path):
+def test_demonstrations_without_observations_are_refused(registry, tmp_path):
     with h5py.File(tmp_path / "demo.hdf5", "w") as file:
         file.create_group("data/demo_1").update(states=np.zeros((4, 9)), actions=np.zeros((4, 2)))
-    with pytest.raises(InvalidArgumentError, match=r"\(demo_1\): it has no 'rewards', only actions, states"):
+    with pytest.raises(InvalidArgumentError, match=r"\(demo_1\): it has no array 'observations', only actions, states"):
         import_teacher(registry, tmp_path / "demo.hdf5", "demos")

@@ -83,7 +83,6 @@ def test_a_column_of_tuples_is_flattened(registry):
         (ARRAYS | {"observations": [[0, 0]] * 8 + [[0]]}, r"in row 8, observations has shape \(1,\)"),
         (ARRAYS | {"episode": list("aabcbcccc")}, "in row 4, episode b goes on after rows of another"),
         (ARRAYS | {"episode": ["a", None, *"bbbcccc"]}, "in row 1, the episode is NaN"),
-        ({name: ARRAYS[name] for name in ARRAYS if name != "rewards"}, "no 'rewards'.*teachers record"),
         ([ARRAYS, ARRAYS | {"rewards": [np.inf] * 9}], "episode 1: in row 0, the reward is inf"),
         ([ARRAYS, {name: ARRAYS[name] for name in ARRAYS if name != "timeouts"}], "episode 1: it has other flags"),
         ([(1, 2)], "episode 0: it is a tuple"),

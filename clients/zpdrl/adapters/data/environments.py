@@ -1,13 +1,14 @@
 """Settles an imported teacher's environment, from what its files say and what the caller adds."""
 
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
-from zpdrl.adapters.data.source import Origin
+from zpdrl.adapters.data.source import Contents, Origin
 from zpdrl.adapters.data.time_limits import TimeLimit
 from zpdrl.adapters.making import make_environment
 from zpdrl.client.environments.arguments import FRAME_LIMIT, TIME_LIMIT
@@ -15,6 +16,7 @@ from zpdrl.client.environments.description import describe
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
 from zpdrl.experience.schema.agreement import require_agreement, space_differences, task_differences
 from zpdrl.experience.schema.layout import Layout
+from zpdrl.experience.schema.rewards import NONE, has_rewards
 from zpdrl.v1.experience_pb2 import Environment, Field
 
 _GAMES_OWN = {"reward": "raw", "life_terminal": "false"}
@@ -77,7 +79,26 @@ def may_limit_itself(found: Origin, named: NamedEnvironment | None) -> bool:
     return next(filter(None, limits), "") == "null"
 
 
-def settle(found: Origin, named: NamedEnvironment | None, declared: Mapping[str, object]) -> Environment:
+def with_missing_rewards(declared: Mapping[str, object], contents: Contents) -> Mapping[str, object]:
+    """Adds that the data has no rewards. If they may only be misnamed, the caller has to say so."""
+    if contents.pay == "rewards" or ("reward" in declared and _spelt("reward", declared["reward"]) == NONE):
+        return declared
+    if contents.unread or "reward" in declared:
+        others = f", and {', '.join(contents.unread[:20])} would not be read" if contents.unread else ""
+        raise InvalidArgumentError(
+            f"it has no 'rewards'{others}. If it has rewards, give them that name. If it has none, say so with the "
+            "preprocessing reward=none."
+        )
+    warnings.warn(
+        "The data has no rewards, so students only imitate it. If that is meant, give the preprocessing reward=none.",
+        stacklevel=3,
+    )
+    return {**declared, "reward": NONE}
+
+
+def settle(
+    found: Origin, named: NamedEnvironment | None, declared: Mapping[str, object], has_returns: bool = False
+) -> Environment:
     """What the data and the named environment say, which must agree. `declared` overrules both."""
     spelt = {key: _spelt(key, value) for key, value in declared.items()}
     environment = Environment(preprocessing=_GAMES_OWN)
@@ -89,7 +110,9 @@ def settle(found: Origin, named: NamedEnvironment | None, declared: Mapping[str,
             "NormalizeObservation scaled the dataset's observations by running statistics, so they agree with no "
             "student's. Collect them below it. If its statistics were frozen, give the preprocessing observation=NAME."
         )
-    if "score" not in known:
+    if "score" not in known and not has_rewards(known):
+        known["score"] = "game" if has_returns else NONE
+    elif "score" not in known:
         known["score"] = "game" if _GAMES_OWN.items() <= dict(known).items() else "learning"
     environment.lanes = 1
     return environment

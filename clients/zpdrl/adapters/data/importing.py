@@ -7,9 +7,18 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
+
 from zpdrl.adapters.data.conventions import infer_conventions
 from zpdrl.adapters.data.endings import Conventions, settled
-from zpdrl.adapters.data.environments import confirm, may_limit_itself, name_environment, settle, time_limit_of
+from zpdrl.adapters.data.environments import (
+    confirm,
+    may_limit_itself,
+    name_environment,
+    settle,
+    time_limit_of,
+    with_missing_rewards,
+)
 from zpdrl.adapters.data.formats import Data, Dataset, open_dataset
 from zpdrl.adapters.data.refusals import reading
 from zpdrl.adapters.data.rows import Progress, as_steps, counted, row_dtype
@@ -21,6 +30,7 @@ from zpdrl.errors import InvalidArgumentError
 from zpdrl.experience.encoding.checks import check_lanes
 from zpdrl.experience.schema.array_spec import Array
 from zpdrl.experience.schema.layout import Layout
+from zpdrl.experience.schema.rewards import has_rewards, has_scores
 from zpdrl.teaching.windows import MAX_SNAPSHOTS, stands_alone, window_for
 
 
@@ -46,15 +56,26 @@ def import_teacher(
     `env`, an id or a Gymnasium environment, supplies the game, its arguments, spaces and time limit. `by_return` sorts
     episodes from the lowest score to the highest. There are about 24 snapshots, or an export's own, unless
     `snapshot_every` is given. `preprocessing` says what the data went through, and `time_limit` how long an episode
-    could be, or 0 for no limit.
+    could be, or 0 for no limit. Demonstrations without rewards have the preprocessing `{"reward": "none"}`.
     """
     if (snapshot_every is not None and snapshot_every < 1) or (time_limit or 0) < 0:
         raise InvalidArgumentError("snapshot_every must be at least 1 step, and time_limit at least 0, which is none.")
     named, declared = None if env is None else name_environment(env), preprocessing or {}
     with open_dataset(source) as dataset:
-        found, notes = dataset.source.origin, dataset.notes
-        environment = confirm(notes.environment, named, declared) if notes else settle(found, named, declared)
+        found, contents, notes = dataset.source.origin, dataset.source.contents, dataset.notes
+        if notes:
+            environment = confirm(notes.environment, named, declared)
+        else:
+            with reading(dataset.label):
+                declared = with_missing_rewards(declared, contents)
+            environment = settle(found, named, declared, has_returns=contents.pay == "returns")
+        is_scored = has_scores(environment.preprocessing)
         with reading(dataset.label):
+            if not is_scored and (by_return or snapshot_every):
+                raise InvalidArgumentError(
+                    "it has no scores, so it is one snapshot. Leave out --by-return and --snapshot-every, or add an "
+                    "array episode_returns with a score for each episode, and no rewards."
+                )
             if not environment.observation:
                 raise InvalidArgumentError("it does not list its spaces. Name its environment (--env).")
             spaces = [] if notes else [named.origin.spaces if named else {}, found.spaces]
@@ -89,12 +110,12 @@ def import_teacher(
         with (
             closing(_true_rows(dataset, converter, conventions)) as rows,
             _in_order(dataset, rows, converter.layout, by_return, progress) as pieces,
-            open_recorder(snapshot_every=None if ladder or by_return else every) as recorder,
+            open_recorder(snapshot_every=None if ladder or by_return or not is_scored else every) as recorder,
         ):
             for piece in counted(pieces, "Importing", steps, progress):
                 windows.note(recorder.append(as_steps(converter.layout, piece)))
             with reading(dataset.label):
-                if not ladder and not windows.end:
+                if is_scored and not ladder and not windows.end:
                     raise InvalidArgumentError(
                         "no whole episode ends in it, so nothing can be scored. Give data with terminals or timeouts."
                     )
@@ -111,7 +132,12 @@ def _true_rows(dataset: Dataset, converter: Converter, conventions: Conventions)
             pieces = dataset.notes.restore(said)
         else:
             pieces = settled(converter.layout, said, dataset.source.contents, conventions)
+        known = converter.layout.environment.preprocessing
         for rows in pieces:
+            if not dataset.notes and not has_rewards(known):
+                rows["reward"] = 0
+                if not has_scores(known):
+                    rows["score"][~np.isnan(rows["score"])] = 0
             if len(rows):
                 check_lanes(converter.layout, rows["lane"])
                 yield rows

@@ -1,7 +1,7 @@
 """What a reader of any format offers. It reports what the data says, and draws no conclusions."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
 from zpdrl.adapters.data.values import Converter
@@ -19,7 +19,7 @@ class Origin(NamedTuple):
 
 @dataclass(frozen=True)
 class Contents:
-    """Which signs of an episode's end the data has."""
+    """Which signs of an episode's end the data has, and which rewards."""
 
     # What fills the rows' `terminated`: a flag for terminal states alone, one for every ending, one whose name is
     # used for both, or none.
@@ -32,6 +32,10 @@ class Contents:
     is_complete: bool = False
     # Whether the format leaves no room for another convention, so that its rows need no survey.
     is_standard: bool = False
+    # What fills the rows' `reward`: each step's, each episode's return in its last row, or nothing.
+    pay: Literal["rewards", "returns", None] = "rewards"
+    # The arrays that are not read, any of which may be the rewards under another name.
+    unread: tuple[str, ...] = field(default=(), compare=False)
 
 
 class Source(Protocol):

@@ -32,6 +32,7 @@ NAMES = {
     "returns": ("episode_returns",),
 }
 _FLAGS = ("terminated", "truncated", "done")
+_KNOWN = {"infos", *(name for names in NAMES.values() for name in names)}
 _ROWS_A_SCAN = 1 << 16
 
 
@@ -82,7 +83,8 @@ class Table:
             if not getattr(self._columns.get(role, {}).get(()), "shape", ()):
                 self._columns.pop(role, None)
         self._require(list(given), is_episode)
-        self.steps = _count(self._column("reward"))
+        counted = self._column("reward") if "reward" in self._columns else next(iter(self._columns["action"].values()))
+        self.steps = _count(counted)
         starts = np.zeros(1, np.int64) if is_episode else self._find_starts()
         self._starts_midway = starts is not None and self.steps > 0 and 0 not in starts[:1]
         self._starts = np.append(0, starts[starts > 0]) if starts is not None else np.zeros(1, np.int64)
@@ -91,27 +93,29 @@ class Table:
         if "terminated" in self._columns:
             flag = "terminals" if self._names["terminated"] == "terminals" else "terminated"
         has_every_return = "returns" in self._columns and _count(self._column("returns")) == len(self._starts)
+        if "returns" in self._names and "reward" not in self._columns and (starts is None or not has_every_return):
+            raise InvalidArgumentError(
+                "it has no rewards, and its episode_returns do not match its episodes. Give an array with a number for "
+                "each episode, and mark the episodes with `episode` or `episode_starts`."
+            )
         self.contents = Contents(
             flag,
             has_timeouts="truncated" in self._columns or {"terminated", "done"} <= self._columns.keys(),
             has_next_obs="next_obs" in self._columns or self._spare_obs > 0,
             has_boundaries=starts is not None,
             is_complete=not flag and (is_episode or has_every_return),
+            pay="rewards" if "reward" in self._columns else "returns" if has_every_return else None,
+            unread=tuple(name for name in given if name not in _KNOWN),
         )
 
     def _require(self, names: list[str], is_episode: bool) -> None:
         others = f"only {', '.join(names[:20]) or 'other things'}"
-        if "action" in self._columns and "reward" not in self._columns:
-            raise InvalidArgumentError(
-                f"it has no 'rewards', {others}. A teacher is ranked and learnt from by its rewards, so add them, or "
-                "record the policy itself with `zpdrl teachers record`."
-            )
         has_ends = is_episode or self._columns.keys() & {"done", "episode", "starts", "indices"}
-        for role in ("obs", "action", "reward", *(() if has_ends else ["terminated"])):
-            if role not in self._columns:
+        for role in ("obs", "action", *(() if has_ends else ["terminated"])):
+            if not self._columns.get(role):
                 raise InvalidArgumentError(
-                    f"it has no array {NAMES[role][0]!r}, {others}. Save observations, actions, rewards and "
-                    "terminals (or dones, or episode), and if you have them timeouts and next_observations."
+                    f"it has no array {NAMES[role][0]!r}, {others}. Save observations, actions and terminals (or "
+                    "dones, or episode), and if you have them rewards, timeouts and next_observations."
                 )
 
     def _column(self, role: str, keys: Keys = ()) -> Column:
@@ -175,6 +179,7 @@ class Table:
         """Checks every length. Returns how many more rows the observations have, which is none or one an episode."""
         counts = {_count(column) for column in self._columns["obs"].values()}
         spare = episodes if counts == {self.steps + episodes} else 0
+        unit = "rewards" if "reward" in self._columns else "actions"
         for role in self._columns.keys() - {"indices", "returns"}:
             for column in self._columns[role].values():
                 is_one_an_episode = role in _FLAGS and _count(column) == episodes
@@ -182,7 +187,7 @@ class Table:
                     not column.shape or _count(column) != self.steps + spare * (role == "obs")
                 ):
                     raise InvalidArgumentError(
-                        f"{self._names[role]} has shape {column.shape}, but there are {self.steps:,} rewards. Save one "
+                        f"{self._names[role]} has shape {column.shape}, but there are {self.steps:,} {unit}. Save one "
                         "row a step in every array. Observations may have one more for each episode."
                     )
         return spare
@@ -202,7 +207,8 @@ class Table:
     def read(self, converter: Converter, flags_only: bool = False) -> Iterator[Array]:
         dtype = row_dtype(None if flags_only else converter.layout)
         with ExitStack() as files:
-            fillers = [self._scalars(files, role) for role in ("reward", *_FLAGS) if role in self._columns]
+            paid = "returns" if self.contents.pay == "returns" else "reward"
+            fillers = [self._scalars(files, role) for role in (paid, *_FLAGS) if role in self._columns]
             for role in () if flags_only else ("obs", "action", "next_obs"):
                 if role in self._columns:
                     fillers += self._leaves(files, role, converter)
@@ -220,7 +226,8 @@ class Table:
     def _scalars(self, files: ExitStack, role: str) -> Callable[[Array, int], None]:
         column = self._column(role)
         take = files.enter_context(column.rows())
-        check = as_rewards if role == "reward" else partial(as_flags, self._names[role])
+        check = partial(as_flags, self._names[role]) if role in _FLAGS else as_rewards
+        target = {"done": "terminated", "returns": "reward"}.get(role, role)
 
         def fill(rows: Array, start: int) -> None:
             if _count(column) == self.steps:
@@ -228,12 +235,13 @@ class Table:
             else:  # One for each episode, which belongs to its last row.
                 stops = self._starts_within(start + 1, start + len(rows) + 1)
                 stops = np.append(stops, self.steps) if start + len(rows) == self.steps else stops
-                values = np.zeros(len(rows), bool)
-                values[stops - 1 - start] = check(take(len(stops)))
+                values = np.zeros(len(rows), rows.dtype[target])
+                if len(stops):
+                    values[stops - 1 - start] = check(take(len(stops)))
             if role == "done" and "terminated" in self._columns:
                 rows["truncated"] |= values & ~rows["terminated"]
             else:
-                rows["terminated" if role == "done" else role] = values
+                rows[target] = values
 
         return fill
 
@@ -291,6 +299,6 @@ class TableSource:
 def require_alike(first: Table, episode: Table) -> None:
     if episode.contents != first.contents:
         raise InvalidArgumentError(
-            "it has other flags than the first episode, or only one of them has its last observation. "
+            "it has other flags than the first episode, or only one of them has rewards or its last observation. "
             "Give every episode the same arrays."
         )

@@ -15,6 +15,7 @@ from zpdrl.client.transport.rpc import Rpc
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
 from zpdrl.experience.sampling.batch import Batch
 from zpdrl.experience.schema.array_spec import Array
+from zpdrl.experience.schema.rewards import has_rewards
 from zpdrl.v1.resources_pb2 import Lesson, Recording
 from zpdrl.v1.teaching_pb2 import Cursor
 
@@ -40,6 +41,7 @@ class BatchSampler:
         self._rpc, self._description, self._reporter, self._replay = rpc, description, reporter, replay
         self._capacity, layout = lesson.settings.capacity, description.layout
         self.has_teacher = teacher is not None
+        self._only_imitates = teacher is not None and not has_rewards(teacher.environment.preprocessing)
         # An imported teacher may not know its action space, and then only its rows can show that they do not fit.
         fields = zip(layout.action, teacher.environment.action if teacher else (), strict=False)
         self._unbounded_actions = [spec for spec, field in fields if not (field.low and field.high)]
@@ -94,6 +96,8 @@ class BatchSampler:
         self._reporter.send()  # Left over from a failure or a resume, and this batch depends on its reply.
         batch = self._rpc.retrying(lambda: prefetcher.take(batch_size), local=True)
         self._replay.weigh(batch, beta)
+        if self._only_imitates:
+            batch.weight = batch.weight * ~batch.is_teacher
         batch.imitation = batch.is_teacher * np.float32(self._reporter.imitation)
         for spec in self._unbounded_actions:
             if not spec.holds_action(spec.of(batch.action)):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from statistics import fmean
 from typing import Any, Self
 
 import numpy as np
@@ -24,6 +25,7 @@ from zpdrl.client.transport.rpc import Rpc
 from zpdrl.errors import AbortedError, FailedPreconditionError, InvalidArgumentError, ZpdrlError
 from zpdrl.experience.sampling.batch import Batch
 from zpdrl.experience.schema.array_spec import as_array
+from zpdrl.experience.schema.rewards import has_scores
 from zpdrl.teaching.sync import SyncRule
 from zpdrl.v1 import resources_pb2
 from zpdrl.v1 import teaching_pb2 as pb
@@ -53,6 +55,7 @@ class Lesson(Run):
         if lesson.teacher_id:
             teacher = rpc.call(GetRecordingResponse, GetRecordingRequest(recording=lesson.teacher_id)).recording
         ladder = [snapshot.score for snapshot in teacher.snapshots] if teacher else []
+        self._has_scores = teacher is not None and has_scores(teacher.environment.preprocessing)
         self._reporter = Reporter(rpc, lesson, options.report_every, ladder, strategy, saved)
         self._replay: Replay
         if lesson.replay_id:
@@ -91,6 +94,12 @@ class Lesson(Run):
     def imitation(self) -> float:
         """The weight of imitation on the teacher's rows, from 1 down to 0, as of the last report."""
         return self._reporter.imitation
+
+    @property
+    def teacher_score(self) -> float | None:
+        """The weighted score of the snapshots that teach. None without a teacher, or with one that has no scores."""
+        chosen = self.selection
+        return fmean([each.score for each in chosen.snapshots], chosen.weights) if chosen and self._has_scores else None
 
     @property
     def selection(self) -> Selection | None:

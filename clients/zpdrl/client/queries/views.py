@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from zpdrl.experience.schema import rewards
 from zpdrl.experience.schema.array_spec import Array
 from zpdrl.teaching.messages import from_message
 from zpdrl.v1 import resources_pb2 as pb
@@ -75,6 +76,16 @@ class Recording:
     def lost_score(self) -> bool:
         """Whether its scores are sums of learning rewards, because its data has lost the game's."""
         return self.preprocessing.get("score") == "learning"
+
+    @property
+    def has_rewards(self) -> bool:
+        """Without them it is only imitated: its rows have `weight` 0 in a batch."""
+        return rewards.has_rewards(self.preprocessing)
+
+    @property
+    def has_scores(self) -> bool:
+        """Without them its snapshots and episodes all have 0, which means nothing."""
+        return rewards.has_scores(self.preprocessing)
 
     @classmethod
     def of(cls, message: pb.Recording) -> "Recording":

@@ -49,7 +49,8 @@ class LocalReplay:
         self._decoded_limit = decoded_limit
         self._decoded: DecodedFrames | None = None
         sizes = [lesson.settings.capacity, *([cache.held.table.stop] if cache else [])]
-        self._new_priorities = partial(Priorities, sizes, priority_exponent)
+        uniform = [TEACHER] if cache and not cache.has_rewards else []  # Its TD errors mean nothing.
+        self._new_priorities = partial(Priorities, sizes, priority_exponent, uniform)
         self._priorities: Priorities | None = None
         if saved["priorities"]:
             self._priorities = self._new_priorities()

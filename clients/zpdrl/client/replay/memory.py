@@ -20,6 +20,7 @@ from zpdrl.experience.sampling.rows import Source, dictionaries, n_step_rows, pa
 from zpdrl.experience.sampling.table import StepTable
 from zpdrl.experience.schema.array_spec import Array
 from zpdrl.experience.schema.layout import TERMINATED, TRUNCATED, Layout
+from zpdrl.experience.schema.rewards import has_rewards
 from zpdrl.monitoring.address_space import address_space_left
 from zpdrl.v1.experience_pb2 import Chunk, PackedRows
 from zpdrl.v1.registry_pb2 import ReadChunksRequest, ReadChunksResponse
@@ -165,7 +166,7 @@ class TeacherCache:
         self._layout = Layout(teacher.environment)
         index_bytes = StepTable.bytes_for(self._layout, teacher.steps, teacher.frames)
         self._bytes_a_step = (index_bytes + teacher.stored_bytes) / teacher.steps
-        self.selected_frames = 0.0
+        self.selected_frames, self.has_rewards = 0.0, has_rewards(teacher.environment.preprocessing)
         self._empty()
 
     def _empty(self) -> None:

@@ -20,7 +20,8 @@ class Batch:
     """Rows to learn from, the teacher's first. The TD target is `reward + discount * value(next_obs)`.
 
     Observations and actions have the environment's own layout and dtype: arrays, or dicts of arrays. `imitation` is
-    the weight of each row's imitation loss, which is 0 on the student's. `weight` is that of its TD loss.
+    the weight of each row's imitation loss, which is 0 on the student's. `weight` is that of its TD loss, which is
+    0 on the rows of a teacher that has no rewards.
     """
 
     obs: Any

@@ -27,10 +27,11 @@ class Priorities:
     """A row that has not been given a priority has the highest so far.
 
     `sizes` has each source's most steps, by its number. Its tree is a ring of that size, which a replay goes round.
+    The rows of the `uniform` sources take no priorities, and stay equally likely.
     """
 
-    def __init__(self, sizes: Sequence[int], exponent: float) -> None:
-        self.sizes, self._exponent = np.array(sizes), exponent
+    def __init__(self, sizes: Sequence[int], exponent: float, uniform: Sequence[int] = ()) -> None:
+        self.sizes, self._exponent, self._uniform = np.array(sizes), exponent, uniform
         borders = np.cumsum([0, *map(leaves_for, sizes)])
         # All trees' leaves lie in one array, so that a batch's are read at once, however many sources it has.
         self._leaves, self._first_leaves = np.zeros(borders[-1]), borders[:-1]
@@ -101,6 +102,9 @@ class Priorities:
         # As unsigned, a negative source is too large as well.
         if sources.view(np.uint64).max() >= len(self.trees) or np.count_nonzero(steps >= self._stops[sources]):
             raise InvalidArgumentError("A key is not from this lesson's batches. Pass batch.key.")
+        if self._uniform:
+            kept = ~np.isin(sources, self._uniform)
+            keys, values, sources, steps = keys[kept], values[kept], sources[kept], steps[kept]
         values = np.maximum(values, _SMALLEST_PRIORITY) ** self._exponent
         old = self._leaves[self._first_leaves[sources] + steps % self.sizes[sources]]
         self._moved += np.bincount(sources, np.abs(values - old), len(self.trees))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from zpdrl.errors import FailedPreconditionError
 from zpdrl.experience.schema.array_spec import ArraySpec
 from zpdrl.experience.schema.layout import Layout
+from zpdrl.experience.schema.rewards import NONE
 from zpdrl.v1.experience_pb2 import Environment
 
 
@@ -17,13 +18,17 @@ class Difference(NamedTuple):
 
 def task_differences(stored: Environment, given: Environment) -> list[Difference]:
     """In the game, its arguments and its preprocessing. What only one side gives is unknown, and no difference."""
+    known = {
+        key: value for key, value in stored.preprocessing.items() if value != NONE or key not in ("reward", "score")
+    }
+    preprocessing = _unequal(known, given.preprocessing)
     # An id is only a name for a class with some arguments.
     same_class = stored.implementation and stored.implementation == given.implementation
     if stored.game and given.game and stored.game != given.game and not same_class:
-        return [Difference("game", stored.game, given.game), *_unequal(stored.preprocessing, given.preprocessing)]
+        return [Difference("game", stored.game, given.game), *preprocessing]
     unset = dict.fromkeys([*stored.extra_arguments, *given.extra_arguments] if same_class else (), "the default")
     arguments = _unequal(unset | dict(stored.arguments), unset | dict(given.arguments))
-    return arguments + _unequal(stored.preprocessing, given.preprocessing)
+    return arguments + preprocessing
 
 
 def space_differences(stored: Environment, given: Environment) -> list[Difference]:

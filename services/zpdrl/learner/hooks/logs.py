@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from statistics import fmean
 from typing import Any
 
 from zpdrl.client import Lesson
@@ -43,7 +42,7 @@ class Logs(Hook):
             "score": self._position.score,
             "share": float(self._lesson.share) if chosen else 0.0,
             "imitation": float(self._lesson.imitation),
-            "teacher_score": fmean([s.score for s in chosen.snapshots], chosen.weights) if chosen else None,
+            "teacher_score": self._lesson.teacher_score,
             "snapshots": [snapshot.index for snapshot in chosen.snapshots] if chosen else [],
             **{name: None if value is None else float(value) for name, value in own.items()},
             "steps_per_second": (now["step"] - before["step"]) / (now["seconds"] - before["seconds"]),

@@ -58,7 +58,7 @@ class Metrics:
 
     def write_ladder(self, kind: str, teacher: Recording) -> None:
         scale = {"lost_score": True} if teacher.lost_score else {}
-        for snapshot in teacher.snapshots:
+        for snapshot in teacher.snapshots if teacher.has_scores else ():
             self.write(kind, {key: getattr(snapshot, key) for key in ("index", "score", "start", "stop")} | scale)
 
     def write_end(self, closing_score: Row) -> None:

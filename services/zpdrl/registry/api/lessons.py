@@ -4,11 +4,13 @@ import hashlib
 import time
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from typing import NamedTuple
 
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
 from zpdrl.experience.encoding.checks import check_episodes, check_rewards, check_step_count
 from zpdrl.experience.schema.agreement import require_agreement, require_same
 from zpdrl.experience.schema.layout import Layout
+from zpdrl.experience.schema.rewards import has_scores
 from zpdrl.monitoring.logs import log
 from zpdrl.registry.api import progress, recordings
 from zpdrl.registry.api.hosted import HostedSampler
@@ -23,6 +25,11 @@ from zpdrl.v1.resources_pb2 import EVENT_KIND_SYNC, REPLAY_HOSTED, Event, Lesson
 _EVENTS_A_PART = 1000
 _MAX_REASON_LENGTH = 500
 _MOST_STEPS = 10**14  # A row's key has 48 bits for its step.
+
+
+class _Teacher(NamedTuple):
+    ladder: progress.Ladder
+    has_scores: bool
 
 
 class Lessons:
@@ -73,7 +80,7 @@ class Lessons:
             if settings.replay == REPLAY_HOSTED:
                 lesson.replay_id = replay.id
                 catalogue.save(txn, replay)
-            _save(txn, lesson, progress.begin(lesson, _ladder(txn, lesson)))
+            _save(txn, lesson, progress.begin(lesson, *_teacher(txn, lesson)))
         log("lesson opened", id=lesson.id, name=lesson.name, teacher=lesson.teacher_name)
         return pb.OpenLessonResponse(lesson=lesson)
 
@@ -90,8 +97,8 @@ class Lessons:
                 if not last.startswith(receipt):
                     raise writers.wrong_offset(label(lesson), lesson.progress.steps, request.offset)
                 return pb.ReportRewardsResponse.FromString(last.removeprefix(receipt))
-            ladder = _ladder(txn, lesson)
-            events = progress.advance(lesson, ladder, rewards, [episode.score for episode in request.episodes])
+            ladder, is_scored = _teacher(txn, lesson)
+            events = progress.advance(lesson, ladder, rewards, [each.score for each in request.episodes], is_scored)
             _save(txn, lesson, events)
             reply = pb.ReportRewardsResponse(
                 progress=lesson.progress,
@@ -100,7 +107,7 @@ class Lessons:
                 imitation=lesson.imitation,
                 sync=any(event.kind == EVENT_KIND_SYNC for event in events),
                 score=lesson.score if lesson.HasField("score") else None,
-                level=progress.level(lesson, ladder),
+                level=progress.level(lesson, ladder if is_scored else []),
                 events=events,
             )
             txn.put(Table.RECEIPTS, lesson.id, 0, receipt + reply.SerializeToString())
@@ -113,7 +120,7 @@ class Lessons:
                 raise FailedPreconditionError(
                     f"{label(lesson)} does not take a client's selection. Open it with a teacher and strategy manual."
                 )
-            ladder = _ladder(txn, lesson)
+            ladder = _teacher(txn, lesson).ladder
             scores, reason = [snapshot.score for snapshot in ladder], request.reason[:_MAX_REASON_LENGTH]
             choice = by_hand(scores, progress.level(lesson, ladder), request.weights, reason)
             _save(txn, lesson, progress.adopt(lesson, ladder, choice))
@@ -141,7 +148,7 @@ class Lessons:
                 require_same(lesson.environment, label(lesson), request.environment, request.allow_different)
             steps = checkpoint.progress.steps
             writers.start_epoch(label(lesson), lesson.cuts, lesson.progress.steps, checkpoint.epoch, steps)
-            progress.check_restored(checkpoint.progress, lesson, _ladder(txn, lesson))
+            progress.check_restored(checkpoint.progress, lesson, _teacher(txn, lesson).ladder)
             if lesson.replay_id:
                 replay = catalogue.find_recording(txn, lesson.replay_id)
                 recordings.resume(txn, replay, checkpoint.epoch, checkpoint.replay_steps)
@@ -214,8 +221,9 @@ class Lessons:
         return pb.DeleteLessonResponse()
 
 
-def _ladder(txn: Transaction, lesson: Lesson) -> progress.Ladder:
-    return catalogue.teacher_of(txn, lesson).snapshots if lesson.teacher_id else []
+def _teacher(txn: Transaction, lesson: Lesson) -> _Teacher:
+    teacher = catalogue.teacher_of(txn, lesson) if lesson.teacher_id else Recording()
+    return _Teacher(teacher.snapshots, has_scores(teacher.environment.preprocessing))
 
 
 def _replay_id(lesson_id: str) -> str:

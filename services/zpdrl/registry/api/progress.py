@@ -39,21 +39,31 @@ def as_selection(choice: Choice, ladder: Ladder) -> pb.Selection:
     return pb.Selection(matched=choice.matched, snapshots=snapshots, weights=choice.weights, reason=choice.reason)
 
 
+def whole(ladder: Ladder) -> Choice:
+    """The choice where there are no scores to choose by."""
+    sizes = [each.stop - each.start for each in ladder]
+    return selection.by_hand([0.0] * len(ladder), 0.0, sizes, "The teacher has no scores, so all its steps teach.")
+
+
 def level(lesson: pb.Lesson, ladder: Ladder) -> float:
     first = [snapshot.score for snapshot in ladder[:1]]
     return selection.level(first, lesson.score, lesson.progress.episodes, lesson.settings.min_episodes)
 
 
-def begin(lesson: pb.Lesson, ladder: Ladder) -> list[pb.Event]:
+def begin(lesson: pb.Lesson, ladder: Ladder, has_scores: bool = True) -> list[pb.Event]:
     """Makes the first selection, unless the lesson goes on from an earlier one's progress. Its history is its own."""
     lesson.progress.events = 0
     check_restored(lesson.progress, lesson, ladder)
     refresh(lesson)
     selector = None if lesson.progress.selection.snapshots else _selector(lesson)
-    return _select(lesson, ladder, selector) if ladder and selector else []
+    if not (ladder and selector):
+        return []
+    return _select(lesson, ladder, selector) if has_scores else adopt(lesson, ladder, whole(ladder))
 
 
-def advance(lesson: pb.Lesson, ladder: Ladder, rewards: Sequence[float], scores: Sequence[float]) -> list[pb.Event]:
+def advance(
+    lesson: pb.Lesson, ladder: Ladder, rewards: Sequence[float], scores: Sequence[float], has_scores: bool = True
+) -> list[pb.Event]:
     """Takes in one report: its steps' rewards and its episodes' scores. Returns the decisions."""
     settings, progress = lesson.settings, lesson.progress
     queue = RewardQueue(progress.old_sum if progress.HasField("old_sum") else None, progress.new_sum, progress.holds)
@@ -73,11 +83,12 @@ def advance(lesson: pb.Lesson, ladder: Ladder, rewards: Sequence[float], scores:
         _event(lesson, check.step, pb.EVENT_KIND_SYNC if check.sync else pb.EVENT_KIND_HOLD, check.reason)
         for check in checks
     ]
-    if ladder:
-        if settings.fading == "evidence":
-            events += _review_if_due(lesson, ladder, scores)
-        else:
-            reached = progress.episodes >= settings.min_episodes and lesson.score >= max(each.score for each in ladder)
+    rungs = [each.score for each in ladder] if has_scores else []
+    if ladder and settings.fading == "evidence":
+        events += _review_if_due(lesson, rungs, scores)
+    if rungs:
+        if settings.fading != "evidence":
+            reached = progress.episodes >= settings.min_episodes and lesson.score >= max(rungs)
             progress.annealing = _annealing(settings).is_falling(progress.annealing, reached)
         selector, now = _selector(lesson), _report(lesson, ladder)
         if selector and selector.is_due(_candidates(ladder), progress.selection.matched, before, now):
@@ -85,7 +96,7 @@ def advance(lesson: pb.Lesson, ladder: Ladder, rewards: Sequence[float], scores:
     return events
 
 
-def _review_if_due(lesson: pb.Lesson, ladder: Ladder, scores: Sequence[float]) -> list[pb.Event]:
+def _review_if_due(lesson: pb.Lesson, rungs: Sequence[float], scores: Sequence[float]) -> list[pb.Event]:
     """A review needs enough episodes to judge by, and enough steps for the last one's change to show in them."""
     settings, progress, evidence = lesson.settings, lesson.progress, lesson.progress.evidence
     tally = fading.Tally(evidence.count, evidence.mean, evidence.spread).plus(scores)
@@ -94,7 +105,7 @@ def _review_if_due(lesson: pb.Lesson, ladder: Ladder, scores: Sequence[float]) -
     if tally.count < settings.min_episodes or progress.steps - evidence.reviewed_at < halving:
         return []
     standing = fading.Standing(evidence.smoothed, evidence.best) if evidence.HasField("smoothed") else None
-    halvings, standing, reason = fading.review(tally, standing, level_of([each.score for each in ladder]))
+    halvings, standing, reason = fading.review(tally, standing, level_of(rungs) if rungs else None)
     evidence.CopyFrom(pb.Evidence(reviewed_at=progress.steps, smoothed=standing.smoothed, best=standing.best))
     before, least = progress.annealed, 0 if settings.share_recovers else progress.annealed
     progress.annealed = min(max(before + math.ceil(halvings * halving), least), settings.anneal_steps)

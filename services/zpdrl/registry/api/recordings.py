@@ -10,10 +10,11 @@ from zpdrl.experience.encoding.packer import Packer
 from zpdrl.experience.encoding.plain_tensors import steps_from
 from zpdrl.experience.schema.agreement import require_same
 from zpdrl.experience.schema.layout import Layout
+from zpdrl.experience.schema.rewards import has_scores
 from zpdrl.monitoring.logs import log
 from zpdrl.registry.api.idle_cache import IdleCache
 from zpdrl.registry.api.presence import Presence
-from zpdrl.registry.api.progress import as_selection
+from zpdrl.registry.api.progress import as_selection, whole
 from zpdrl.registry.storage import catalogue, chunks, snapshots, writers
 from zpdrl.registry.storage.catalogue import label
 from zpdrl.registry.storage.store import MAX_VALUE_BYTES, Store, Table, Transaction
@@ -268,10 +269,11 @@ class Recordings:
 
     def select_teacher(self, request: pb.SelectTeacherRequest) -> pb.SelectTeacherResponse:
         with self._store.read() as txn:
-            ladder = catalogue.find_teacher(txn, request.teacher).snapshots
-        seed = request.seed if request.HasField("seed") else None
+            teacher = catalogue.find_teacher(txn, request.teacher)
+        ladder, seed = teacher.snapshots, request.seed if request.HasField("seed") else None
         scores, steps = [each.score for each in ladder], [each.stop - each.start for each in ladder]
         choice = select(scores, request.reward, request.strategy or "zone", seed, steps)
+        choice = choice if has_scores(teacher.environment.preprocessing) else whole(ladder)
         return pb.SelectTeacherResponse(selection=as_selection(choice, ladder))
 
 

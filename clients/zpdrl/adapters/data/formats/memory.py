@@ -141,13 +141,14 @@ def _is_number(value: Any) -> bool:
 
 def _remove_closing_rows(roles: dict[str, dict[Keys, Array]], is_episode: bool) -> None:
     """A log may end each episode with a row that holds only its last observation. Only that is kept of it."""
-    rewards = roles.get("reward", {}).get((), np.zeros(0))
-    ids = np.zeros(rewards.shape) if is_episode else roles.get("episode", {}).get((), np.zeros(0))
-    if rewards.dtype.kind != "f" or rewards.ndim != 1 or not rewards.size or ids.shape != rewards.shape:
+    blank = [array for role in ("action", "reward") for array in roles.get(role, {}).values()]
+    if "action" not in roles or not all(array.dtype.kind == "f" and array.ndim and array.size for array in blank):
+        return
+    ids = np.zeros(len(blank[0])) if is_episode else roles.get("episode", {}).get((), np.zeros(0))
+    if any(array.shape[:1] != ids.shape for array in blank):
         return
     closing = np.append(ids[1:] != ids[:-1], True)
-    actions = [array for array in roles.get("action", {}).values() if array.shape[:1] == closing.shape]
-    if actions and all(array.dtype.kind == "f" and np.isnan(array[closing]).all() for array in (rewards, *actions)):
-        for role in roles.keys() - {"obs"}:
+    if all(np.isnan(array[closing]).all() for array in blank):
+        for role in roles.keys() - {"obs", "returns"}:
             for keys, array in roles[role].items():
                 roles[role][keys] = array[~closing] if array.shape[:1] == closing.shape else array

@@ -49,7 +49,8 @@ def write_npz(path: Path, export: Export) -> None:
         for role in ("obs", "action", "next_obs"):
             for column, leaf in steps.columns(export.layout, role):
                 write(role, column, leaf)
-        write("reward", "reward")
+        if export.teacher.has_rewards:
+            write("reward", "reward")
         write("terminated", "terminated")
         write_member(archive, "timeouts", np.dtype(bool), count, _timeouts(export))
         write_notes(archive, export)
