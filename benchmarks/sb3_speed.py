@@ -21,6 +21,8 @@ from zpdrl.adapters.sb3 import RecordTeacher, TaughtDQN
 from zpdrl.client import connect
 
 SETTINGS = {"buffer_size": 20_000, "exploration_initial_eps": 0.05, "seed": 0}
+# DQN's defaults, where a student's would change the cost of a step.
+SETTINGS |= {"exploration_final_eps": 0.05, "n_steps": 1, "target_update_interval": 10_000}
 
 
 def pong() -> VecEnv:
@@ -74,8 +76,8 @@ def main() -> None:
         teacher.finish()
 
         variants, _ = pair("recorded", 128)
-        # The share stays at a half, though the teacher is untrained.
-        lesson = {"teacher": "teacher", "registry": registry, "lesson_kwargs": {"share_floor": 0.5}}
+        # The share stays at a half, though the teacher is untrained. Pretraining is no part of a step's cost.
+        lesson = {"teacher": "teacher", "registry": registry, "lesson_kwargs": {"share_floor": 0.5, "pretrain": 0}}
         variants["taught"] = rounds_of(TaughtDQN("CnnPolicy", pong(), **SETTINGS, **lesson), 128)
         compare("training", variants, options.rounds, 128)
 

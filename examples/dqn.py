@@ -1,4 +1,4 @@
-"""A plain PyTorch DQN. The lines marked `# zpdrl` make it a teacher, a student, or both.
+"""A plain PyTorch DQN. The eight lines marked `# zpdrl` make it a student, and those marked `# record` a teacher.
 
 python examples/dqn.py --steps 40000 --record acrobot
 python examples/dqn.py --steps 8000 --teacher acrobot --seed 1
@@ -10,9 +10,9 @@ from copy import deepcopy
 import gymnasium as gym
 import numpy as np
 import torch
-from torch import nn
+from torch import as_tensor, nn
 
-from zpdrl.adapters.margin import large_margin  # zpdrl
+from zpdrl.adapters.imitation import imitation_loss  # zpdrl
 from zpdrl.client import connect, record  # zpdrl
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -26,43 +26,44 @@ args = parser.parse_args()
 torch.set_num_threads(1)
 torch.manual_seed(args.seed)
 rng = np.random.default_rng(args.seed)
-env = gym.make(args.env)
+env = gym.wrappers.RecordEpisodeStatistics(gym.make(args.env))
+if args.record:  # record
+    env = record(env, connect(), args.record, snapshot_every=args.steps // 20)  # record
 inputs, actions = env.observation_space.shape[0], int(env.action_space.n)
-online = nn.Sequential(nn.Linear(inputs, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, actions))
-target = deepcopy(online)
+online = nn.Sequential(
+    *(nn.Linear(inputs, 128), nn.LayerNorm(128), nn.ReLU()),
+    *(nn.Linear(128, 128), nn.LayerNorm(128), nn.ReLU()),
+    nn.Linear(128, actions),
+)
+target = deepcopy(online).requires_grad_(False)
 optimizer = torch.optim.Adam(online.parameters(), lr=1e-3, fused=True)
 
-registry = connect()  # zpdrl
-if args.record:
-    env = record(env, registry, args.record, snapshot_every=args.steps // 20)  # zpdrl
-lesson = registry.lesson(args.teacher, env, sync="fixed:250", n_step=3, seed=args.seed)  # zpdrl
+
+def update(batch):
+    td_target = as_tensor(batch.reward) + as_tensor(batch.discount) * target(as_tensor(batch.next_obs)).amax(1)
+    q_values = online(as_tensor(batch.obs))
+    td = nn.functional.huber_loss(q_values[range(len(batch)), batch.action], td_target, reduction="none")
+    loss = (td * as_tensor(batch.weight)).mean() + imitation_loss(q_values, batch.action, batch.imitation)  # zpdrl
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    for slow, fast in zip(target.parameters(), online.parameters(), strict=True):
+        slow.lerp_(fast.detach(), 0.01)  # The target is a moving average.
+
+
+lesson = connect().lesson(args.teacher, env, n_step=3, seed=args.seed)  # zpdrl
+for batch in lesson.pretraining(128):  # zpdrl
+    update(batch)  # zpdrl
 
 obs, _ = env.reset(seed=args.seed)
 for step in range(1, args.steps + 1):
-    if rng.random() < max(0.05, 1 - step / 2000):
-        action = int(rng.integers(actions))
-    else:
-        action = int(online(torch.as_tensor(obs)).argmax())
-    next_obs, reward, terminated, truncated, _ = env.step(action)
-    for episode in lesson.observe(obs, action, reward, next_obs, terminated, truncated):  # zpdrl
-        print(f"step {step}: score {episode.score:g}")
-    obs = env.reset()[0] if terminated or truncated else next_obs
-
+    action = int(rng.integers(actions) if rng.random() < 0.05 else online(as_tensor(obs)).argmax())
+    next_obs, reward, terminated, truncated, info = env.step(action)
+    lesson.observe(obs, action, reward, next_obs, terminated, truncated, info)  # zpdrl
+    obs = next_obs
+    if terminated or truncated:
+        print(f"step {step}: score {info['episode']['r']:g}")
+        obs, _ = env.reset()
     if step > 100 and step % 4 == 0:
-        batch = lesson.sample(128)  # zpdrl
-        chosen = torch.as_tensor(batch.action)
-        with torch.no_grad():
-            next_value = target(torch.as_tensor(batch.next_obs)).amax(1)
-            td_target = torch.as_tensor(batch.reward) + torch.as_tensor(batch.discount) * next_value
-        q_values = online(torch.as_tensor(batch.obs))
-        loss = nn.functional.huber_loss(q_values.gather(1, chosen[:, None])[:, 0], td_target)
-        loss += 0.1 * large_margin(q_values, chosen, torch.as_tensor(batch.is_teacher)).mean()  # zpdrl
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-    if lesson.should_sync():  # zpdrl
-        target.load_state_dict(online.state_dict())
-
-lesson.close()  # zpdrl
+        update(lesson.sample(128))  # zpdrl
 env.close()
-registry.close()  # zpdrl

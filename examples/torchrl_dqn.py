@@ -1,4 +1,4 @@
-"""TorchRL's DQN as a student. The lines marked `# zpdrl` replace its replay buffer and its target updater.
+"""TorchRL's DQN as a student. The lines marked `# zpdrl` replace its loss, replay buffer and target updater.
 
 python examples/dqn.py --steps 40000 --record acrobot
 python examples/torchrl_dqn.py --teacher acrobot
@@ -11,10 +11,8 @@ from tensordict.nn import TensorDictSequential
 from torchrl.collectors import Collector
 from torchrl.envs import GymEnv
 from torchrl.modules import MLP, EGreedyModule, QValueActor
-from torchrl.objectives import DQNLoss
 
-from zpdrl.adapters.margin import large_margin  # zpdrl
-from zpdrl.adapters.torchrl import LessonBuffer, LessonUpdate  # zpdrl
+from zpdrl.adapters.torchrl import LessonBuffer, LessonUpdate, TaughtDQNLoss  # zpdrl
 from zpdrl.client import connect  # zpdrl
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -32,24 +30,20 @@ network = MLP(
     env.observation_spec["observation"].shape[0], env.action_spec.n, num_cells=[64, 64], activation_class=torch.nn.ReLU
 )
 actor = QValueActor(network, spec=env.action_spec)
-explore = EGreedyModule(env.action_spec, eps_end=0.05, annealing_num_steps=2000)
-policy = TensorDictSequential(actor, explore)
+policy = TensorDictSequential(actor, EGreedyModule(env.action_spec, eps_init=0.01, eps_end=0.01))
 collector = Collector(env, policy, frames_per_batch=50, total_frames=args.steps, auto_register_policy_transforms=True)
-td_loss = DQNLoss(actor, action_space=env.action_spec, loss_function="smooth_l1")
-optimizer = torch.optim.Adam(td_loss.parameters(), lr=1e-3, fused=True)
+loss_module = TaughtDQNLoss(actor, action_space=env.action_spec, loss_function="smooth_l1")  # zpdrl
+optimizer = torch.optim.Adam(loss_module.parameters(), lr=2e-3, fused=True)
 
 registry = connect()  # zpdrl
-options = {"sync": "fixed:250", "n_step": 3, "score_window": 3, "seed": args.seed}  # zpdrl
-buffer = LessonBuffer(registry, args.teacher, env, batch_size=128, **options)  # zpdrl
-updater = LessonUpdate(td_loss, buffer)  # zpdrl
+buffer = LessonBuffer(registry, args.teacher, env, batch_size=128, n_step=3, seed=args.seed)  # zpdrl
+updater = LessonUpdate(loss_module, buffer)  # zpdrl
+buffer.pretrain(loss_module, optimizer, updater)  # zpdrl
 
 for steps in collector:
     buffer.extend(steps)
-    explore.step(steps.numel())
     for _ in range(steps.numel() // 4):
-        rows = buffer.sample()
-        loss = td_loss(rows)["loss"]
-        loss += 0.1 * large_margin(network(rows["observation"]), rows["action"], rows["is_teacher"]).mean()  # zpdrl
+        loss = loss_module(buffer.sample())["loss"]
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

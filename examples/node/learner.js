@@ -35,6 +35,7 @@ const environment = { id: "Maze", game: "maze", observation: discrete(CELLS.leng
 
 // The sync period too, so that no round passes a sync check.
 const ROUND = 50;
+const BATCHES_A_ROUND = 8;
 
 function move(cell, action) {
   const next = CELLS[cell + MOVES[action]] === "#" ? cell : cell + MOVES[action];
@@ -85,18 +86,19 @@ function* explore(q) {
   }
 }
 
-function learn(q, target, rows) {
+// `imitation` is the lesson's weight for imitating the teacher's rows.
+function learn(q, target, rows, imitation) {
   const [cells, actions, nextCells] = [rows.obs, rows.action, rows.nextObs].map(fromTensors);
   cells.forEach((cell, row) => {
     const [values, action] = [q[cell], actions[row]];
     const tdTarget = rows.reward[row] + rows.discount[row] * Math.max(...target[nextCells[row]]);
     values[action] += 0.5 * (tdTarget - values[action]);
-    // A gradient step on the margin loss, for the teacher's rows only. The margin is small, as these values are.
-    const rival = greedy(values.map((value, other) => value + (other === action ? 0 : 0.01)));
-    if (rows.isTeacher[row]) {
-      values[rival] -= 0.002;
-      values[action] += 0.002;
-    }
+    if (!rows.isTeacher[row]) return;
+    // A gradient step on the cross-entropy of the teacher's action. The logits are the values, scaled up because those
+    // of two actions differ by only a hundredth here.
+    const odds = values.map((value) => Math.exp(100 * (value - Math.max(...values))));
+    const total = odds.reduce((sum, each) => sum + each);
+    for (const each of ACTIONS) values[each] += 0.002 * imitation * (Number(each === action) - odds[each] / total);
   });
 }
 
@@ -106,15 +108,23 @@ async function train({ rounds, teacher = "", recording }) {
   const { lesson } = await registry.OpenLesson({ teacher, environment, settings });
   const q = Array.from(CELLS, () => MOVES.map(() => 0));
   let target = structuredClone(q);
+  async function update(count) {
+    for await (const { parts, imitation } of registry.SampleBatches({ lesson: lesson.id, batchSize: 64, count })) {
+      for (const { rows } of parts) learn(q, target, rows, imitation);
+    }
+  }
+  // Pretraining. Before the first step, all of a batch is the teacher's.
+  for (let left = teacher ? lesson.settings.pretrain : 0; left > 0; left -= BATCHES_A_ROUND) {
+    await update(Math.min(left, BATCHES_A_ROUND));
+    target = structuredClone(q);
+  }
   const scores = [];
   for (const { offset, steps, episodes } of explore(q)) {
     await registry.AppendSteps({ recording: lesson.replayId, offset, steps });
     if (recording) await registry.AppendSteps({ recording, offset, steps, episodes });
     const { sync } = await registry.ReportRewards({ lesson: lesson.id, offset, rewards: steps.reward, episodes });
     if (sync) target = structuredClone(q);
-    for await (const { parts } of registry.SampleBatches({ lesson: lesson.id, batchSize: 64, count: 8 })) {
-      for (const { rows } of parts) learn(q, target, rows);
-    }
+    await update(BATCHES_A_ROUND);
     if (scores.push(evaluate(q)) === rounds) break;
   }
   await registry.CloseLesson({ lesson: lesson.id });

@@ -19,7 +19,8 @@ from torchrl.trainers.algorithms import DQNTrainer
 
 from tests.counting import Counting, Player, Spy, assert_same, naive_row, record_ladder, stacked
 from tests.spaces import Sampling
-from zpdrl.adapters.torchrl import LessonBuffer, LessonUpdate
+from zpdrl.adapters.policies import record_policy
+from zpdrl.adapters.torchrl import LessonBuffer, LessonUpdate, TaughtDQNLoss
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
 
 
@@ -111,10 +112,46 @@ def test_one_hot_observations_are_stored_as_gymnasiums_indices(registry):
     assert rows["observation"].tolist() == np.eye(16)[[log[-1 - index].obs for index in rows["index"]]].tolist()
 
 
+def student(registry, categorical, **options):
+    """Of a teacher that always pushes right."""
+    env = envs.GymEnv("CartPole-v1", categorical_action_encoding=categorical)
+    actor = QValueActor(MLP(4, 2, num_cells=[8]), spec=env.action_spec)
+    loss = TaughtDQNLoss(actor, action_space=env.action_spec)
+    buffer = LessonBuffer(registry, "right", env, batch_size=16, **options)
+    return env, actor, loss, buffer, LessonUpdate(loss, buffer)
+
+
+@pytest.mark.parametrize("categorical", [False, True])
+def test_the_loss_adds_imitation_by_the_lessons_weight(registry, categorical):
+    record_policy(registry, gym.make("CartPole-v1"), lambda _: 1, "right", episodes=3)
+    env, actor, loss, buffer, _ = student(registry, categorical, anneal_steps=1000, min_episodes=1, report_every=10)
+    collect(buffer, env, 250, 50)
+    rows = buffer.sample()
+    assert 0 < buffer.lesson.imitation < 1
+    assert rows["imitation"].tolist() == pytest.approx((rows["is_teacher"] * buffer.lesson.imitation).tolist())
+    surprise = -actor(rows.clone())["action_value"].log_softmax(1)[:, 1]
+    added = loss(rows)["loss"] - DQNLoss.forward(loss, rows)["loss"]
+    assert added.item() == pytest.approx((surprise * rows["imitation"]).mean().item(), abs=1e-5)
+
+
+def test_pretraining_teaches_the_teachers_action_and_syncs_the_target(registry):
+    record_policy(registry, gym.make("CartPole-v1"), lambda _: 1, "right", episodes=3)
+    _, actor, loss, buffer, updater = student(registry, True, pretrain=60)
+    buffer.pretrain(loss, torch.optim.Adam(loss.parameters(), 0.03), updater)
+    assert actor(buffer.sample())["action_value"].softmax(1)[:, 1].min() > 0.8
+    assert (loss.value_network_params.data == loss.target_value_network_params.data).all()
+
+
+@pytest.mark.parametrize(("name", "fading"), [("CartPole-v1", "evidence"), ("Pendulum-v1", "paper")])
+def test_continuous_actions_keep_the_papers_fading(registry, name, fading):
+    buffer = LessonBuffer(registry, None, envs.GymEnv(name))
+    assert registry.lesson_summary(buffer.lesson.id).settings["fading"] == fading
+
+
 def dqn_trainer(registry, **options):
     env = envs.TransformedEnv(envs.GymEnv("CartPole-v1"), envs.Compose(envs.RewardSum(), envs.StepCounter()))
     actor = QValueActor(TensorDictModule(MLP(4, 2, num_cells=[8]), "observation", "action_value"), spec=env.action_spec)
-    loss = DQNLoss(actor, action_space=env.action_spec, delay_value=True)
+    loss = TaughtDQNLoss(actor, action_space=env.action_spec, delay_value=True)
     buffer = LessonBuffer(registry, "teacher", env, batch_size=16, sync="fixed:60", prioritized=True)
     return DQNTrainer(
         collector=Collector(env, actor, frames_per_batch=20, total_frames=-1),

@@ -49,6 +49,13 @@ def test_a_plain_dqn_teaches_another_and_torchrl(run, registry):
     assert scores(run(sys.executable, EXAMPLES / "torchrl_dqn.py", "--steps", 4000, "--teacher", "acrobot"))[-1] > -350
 
 
+def test_a_plain_loop_changes_in_eight_lines():
+    code = (EXAMPLES / "dqn.py").read_text().split('"""')[2].splitlines()
+    marked = [line for line in code if line.endswith("# zpdrl")]
+    assert len(marked) <= 8
+    assert {line for line in code if re.search(r"zpdrl|lesson|imitation|\.weight", line)} <= set(marked)
+
+
 def test_sac_records_a_teacher_and_learns_from_it(run, registry):
     assert scores(run(sys.executable, EXAMPLES / "sb3_sac_plain.py", "--steps", 110))[0] < -900
     run(sys.executable, EXAMPLES / "sb3_sac_teacher.py", "--steps", 3000)

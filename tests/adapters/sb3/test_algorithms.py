@@ -40,6 +40,10 @@ def record_echo(registry, env, actions):
             recorder.observe(env.reset()[0], action, *(env.step(action)[i] for i in (1, 0, 2, 3)))
 
 
+# Few batches for pretraining, since these tests are not about learning.
+BRIEF = {"lesson_kwargs": {"pretrain": 5}}
+
+
 def cartpoles(lanes=2):
     return VecSpy(make_vec_env("CartPole-v1", lanes, seed=0))
 
@@ -59,6 +63,64 @@ def test_the_margin_loss_makes_dqn_follow_a_teacher_that_earns_nothing(registry)
         q = model.q_net(torch.ones(1, 1))[0].tolist()
         leads.append(q.pop(5) - max(q))
     assert leads[0] > 0.7 and leads[1] < 0.1
+
+
+def test_dqn_pretrains_once_and_follows_its_teacher_from_the_first_step(registry):
+    record_echo(registry, Echo(pays=0), [5] * 20)
+    taught = {"teacher": "teacher", "registry": registry, "lesson_kwargs": {"pretrain": 110}}
+    model = TaughtDQN("MlpPolicy", env := VecSpy(make_vec_env(lambda: Echo(pays=0))), seed=0, **taught)
+    synced = []
+    model.learn(8, lambda *_: synced.append(model.q_net_target.q_net[-1].bias.equal(model.q_net.q_net[-1].bias)) or 1)
+    assert [step.action for step in env.log] == [5] * 8
+    assert synced == [True] * 4 + [False] * 4
+    model.save(file := io.BytesIO())
+    assert TaughtDQN.load(file, Echo(pays=0), registry=registry).learn(8)._n_updates == 110 + 4
+
+
+def test_dqn_stops_imitating_when_the_lesson_says(registry):
+    record_echo(registry, Echo(pays=0), [5] * 20)
+    lesson = {"pretrain": 5, "anneal_steps": 100, "report_every": 10, "share_floor": 0.5}
+    model = TaughtDQN("MlpPolicy", Echo(pays=0), teacher="teacher", registry=registry, lesson_kwargs=lesson)
+    assert model.learn(8).logger.name_to_value["train/imitation_loss"] > 0
+    assert model.learn(200).logger.name_to_value["train/imitation_loss"] == model.lesson.imitation == 0
+
+
+def arguments_of(model):
+    exploration = model.exploration_schedule(1), model.exploration_schedule(0)
+    rate = model.policy.optimizer.param_groups[0]["lr"]
+    return rate, model.batch_size, model.learning_starts, model.n_steps, model.target_update_interval, exploration
+
+
+STUDENTS, DQNS = (4e-3, 128, 0, 3, 100, (0.01, 0.01)), (1e-4, 32, 100, 1, 10_000, (1, 0.05))
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({"teacher": "any"}, STUDENTS),
+        ({"teacher": "any", "n_steps": 1, "exploration_final_eps": 0.05}, (4e-3, 128, 0, 1, 100, (0.05, 0.05))),
+        ({"teacher": "any", "margin": 0.8}, DQNS),
+        ({}, DQNS),
+    ],
+    ids=["student", "passed", "margin", "untaught"],
+)
+def test_a_student_has_its_own_defaults_for_what_is_not_passed(given, expected):
+    model = TaughtDQN("MlpPolicy", "CartPole-v1", **given)
+    model.save(file := io.BytesIO())
+    assert arguments_of(model) == arguments_of(TaughtDQN.load(file)) == expected
+
+
+def test_arguments_by_position_count_as_passed_and_pictures_have_other_defaults():
+    assert TaughtDQN("MlpPolicy", "CartPole-v1", 1e-4, teacher="any").learning_rate == 1e-4
+    pictures = Sampling(spaces.Box(0, 255, (40, 40, 3), np.uint8), spaces.Discrete(2))
+    assert arguments_of(TaughtDQN("MlpPolicy", pictures, teacher="any"))[:5] == (2.5e-4, 32, 0, 3, 1000)
+
+
+@pytest.mark.parametrize(("kind", "given"), [(TaughtDQN, {"margin": 0.8}), (TaughtSAC, {}), (TaughtTD3, {})])
+def test_without_the_imitation_loss_there_is_no_pretraining_and_the_papers_fading(registry, kind, given):
+    record_echo(registry, env := Echo(kind is not TaughtDQN), [env.action_space.sample()] * 20)
+    model = kind("MlpPolicy", env, teacher="teacher", registry=registry, **given, **tiny()).learn(4)
+    assert (model._n_updates, registry.lesson_summary(model.lesson.id).settings["fading"]) == (0, "paper")
 
 
 @pytest.mark.parametrize("kind", [TaughtSAC, TaughtTD3])
@@ -87,8 +149,9 @@ def test_the_target_follows_the_registrys_decisions(registry, lesson, expected):
 
 @pytest.mark.parametrize("replay", ["local", "hosted"])
 def test_a_checkpoint_resumes_the_lesson_with_its_replay(registry, teacher, tmp_path, replay):
-    lesson = {"replay": replay, "min_episodes": 999}
-    first = TaughtDQN("MlpPolicy", before := cartpoles(), teacher="teacher", registry=registry, lesson_kwargs=lesson)
+    lesson = {"replay": replay, "min_episodes": 999, "pretrain": 5}
+    taught = {"teacher": "teacher", "registry": registry, "lesson_kwargs": lesson}
+    first = TaughtDQN("MlpPolicy", before := cartpoles(), n_steps=1, **taught)
     with pytest.warns(UserWarning, match="keeps its replay in the file"):
         first.learn(160, CheckpointCallback(50, tmp_path, "model", save_replay_buffer=True))
 
@@ -164,13 +227,14 @@ def test_a_plain_scripts_float_interval_and_memory_option_carry_over(registry):
 
 
 def test_a_plain_model_becomes_a_student(registry, teacher):
-    DQN("MlpPolicy", cartpoles(), **tiny()).save(file := io.BytesIO())
-    model = TaughtDQN.load(file, cartpoles(), teacher="teacher", registry=registry).learn(8)
+    DQN("MlpPolicy", cartpoles(), batch_size=7, **tiny()).save(file := io.BytesIO())
+    model = TaughtDQN.load(file, cartpoles(), teacher="teacher", registry=registry, n_steps=1, **BRIEF).learn(8)
+    assert arguments_of(model) == (4e-3, 7, 0, 1, 100, (0.01, 0.01))
     assert model.replay_buffer.sample(10).is_teacher.sum() == 5
 
 
 def test_a_closed_model_goes_on_and_a_new_environment_is_checked(registry, teacher):
-    model = TaughtDQN("MlpPolicy", cartpoles(), teacher="teacher", registry=registry).learn(8)
+    model = TaughtDQN("MlpPolicy", cartpoles(), teacher="teacher", registry=registry, **BRIEF).learn(8)
     assert [(lesson.steps, lesson.open) for lesson in registry.lessons()] == [(8, False)]
     model.close()
     assert model.learn(8).lesson.steps == 16

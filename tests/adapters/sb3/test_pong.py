@@ -34,9 +34,10 @@ def test_an_sb3_teacher_teaches_zpdrl_train(registry, tmp_path):
 
 def test_a_zpdrl_train_teacher_teaches_sb3(registry, tmp_path):
     train(resolve(MATCHING | SHORT | {"record": "own"}), registry, tmp_path / "teacher")
-    taught = {"teacher": "own", "registry": registry, "learning_starts": 20}
+    taught = {"teacher": "own", "registry": registry, "learning_starts": 20, "n_steps": 1}
+    taught["lesson_kwargs"] = {"pretrain": 2}
     model = TaughtDQN("CnnPolicy", pong(), **taught).learn(28)
-    assert model.logger.name_to_value["train/margin_loss"] > 0
+    assert model.logger.name_to_value["train/imitation_loss"] > 0
 
     # Both sides draw the same court, so a swapped axis or a reversed stack would show.
     rows = model.replay_buffer.sample(64)

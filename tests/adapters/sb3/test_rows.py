@@ -41,7 +41,7 @@ def record_ppo(registry, env, steps=120, policy="MlpPolicy", **arguments):
 
 def student(registry, env, kind=TaughtDQN, policy="MlpPolicy", **arguments):
     # Until ten thousand episodes have ended, the share stays at a half.
-    taught = {"teacher": "teacher", "registry": registry, "lesson_kwargs": {"min_episodes": 10_000}}
+    taught = {"teacher": "teacher", "registry": registry, "lesson_kwargs": {"min_episodes": 10_000, "pretrain": 0}}
     return kind(policy, env, seed=1, batch_size=8, **tiny() | taught | arguments)
 
 

@@ -1,5 +1,6 @@
 """A lesson's batches, as Stable-Baselines3 samples them from a replay buffer."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,11 +12,12 @@ from torch import Tensor
 
 from zpdrl.adapters.sb3.environments import lane_space, original
 from zpdrl.adapters.sb3.images import is_channel_last, rearrange, stored_space
-from zpdrl.client import Lesson
+from zpdrl.client import Batch, Lesson
+from zpdrl.errors import FailedPreconditionError
 
 
 class TaughtSamples(NamedTuple):
-    """The fields of ReplayBufferSamples, and the lesson's `is_teacher` and `key`."""
+    """The fields of ReplayBufferSamples, and the lesson's `is_teacher`, `key`, `weight` and `imitation`."""
 
     observations: Any
     actions: Tensor
@@ -25,13 +27,17 @@ class TaughtSamples(NamedTuple):
     discounts: Tensor
     is_teacher: Tensor
     keys: Tensor
+    weights: Tensor
+    imitation: Tensor
 
 
 class LessonBuffer:
-    """It has no `add`: a callback shows the steps to the lesson."""
+    """It has no `add`: a callback shows the steps to the lesson. `weighs_rows` is whether the loss uses `weights`."""
 
-    def __init__(self, lesson: Lesson, model: OffPolicyAlgorithm) -> None:
+    def __init__(self, lesson: Lesson, model: OffPolicyAlgorithm, weighs_rows: bool) -> None:
         assert model.env
+        self._weighs_rows, self._algorithm = weighs_rows, type(model).__name__
+        self._next: Batch | None = None
         self._lesson, self._device, self._capacity = lesson, model.device, model.buffer_size
         self._lane, self._original = lane_space(model.env), original(model.env).observation_space
         self._stored, self._seen = stored_space(self._lane, self._original), model.observation_space
@@ -40,9 +46,20 @@ class LessonBuffer:
     def size(self) -> int:
         return min(self._lesson.steps, self._capacity)
 
+    def pretraining(self, batch_size: int, update_every: float) -> Iterator[None]:
+        """Pauses at each of the lesson's batches for pretraining, which the next `sample` then gives."""
+        for batch in self._lesson.pretraining(batch_size, update_every=update_every):
+            self._next = batch
+            yield
+
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> TaughtSamples:
         """A blended batch. `env` normalises teacher and student rows alike, with its present statistics."""
-        batch = self._lesson.sample(batch_size)
+        batch, self._next = self._next or self._lesson.sample(batch_size), None
+        if not self._weighs_rows and not batch.weight.all():
+            raise FailedPreconditionError(
+                f"The teacher has no rewards, and {self._algorithm} learns from rewards alone. "
+                "Import the teacher again with its rewards, or use one that has them."
+            )
         action = self._scale(batch.action).astype(np.float32) if self._scale else batch.action
         return TaughtSamples(
             observations=self._observations(batch.obs, env),
@@ -53,6 +70,8 @@ class LessonBuffer:
             discounts=self._columns(batch.discount),
             is_teacher=self._columns(batch.is_teacher),
             keys=self._columns(batch.key),
+            weights=self._columns(batch.weight),
+            imitation=self._columns(batch.imitation),
         )
 
     def _observations(self, obs: Any, normalizer: VecNormalize | None) -> Any:

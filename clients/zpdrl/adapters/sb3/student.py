@@ -12,7 +12,7 @@ from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.save_util import open_path
-from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, TrainFreq, TrainFrequencyUnit
 
 from zpdrl.adapters.sb3.buffer import LessonBuffer
 from zpdrl.adapters.sb3.connection import RegistryArgument, borrow_or_connect
@@ -34,6 +34,8 @@ class Student(OffPolicyAlgorithm):
     """
 
     replay_buffer: Any
+    # Whether the algorithm's TD loss goes by each row's weight.
+    _weighs_rows = False
 
     def __init__(
         self,
@@ -106,11 +108,19 @@ class Student(OffPolicyAlgorithm):
             scores = zip(selection.snapshots, selection.weights, strict=True)
             self.logger.record("lesson/teacher_score", sum(snapshot.score * weight for snapshot, weight in scores))
             self.logger.record("lesson/share", self.lesson.share)
+            self.logger.record("lesson/imitation", self.lesson.imitation)
         super().dump_logs()
+
+    @property
+    def _follows_paper(self) -> bool:
+        """Pretraining and fading by evidence need the imitation loss. An algorithm without it keeps the paper's way."""
+        return True
 
     def _lesson_settings(self) -> dict[str, Any]:
         """The settings of the lesson that follow from the algorithm's."""
-        settings = {"gamma": self.gamma, "n_step": self.n_steps, "capacity": self.buffer_size, "seed": self.seed}
+        settings: dict[str, Any] = {"gamma": self.gamma, "n_step": self.n_steps, "capacity": self.buffer_size}
+        settings["seed"] = self.seed
+        settings |= {"fading": "paper", "pretrain": 0} if self._follows_paper else {}
         return {key: value for key, value in settings.items() if value is not None}
 
     def _open_lesson(self) -> Lesson:
@@ -120,8 +130,22 @@ class Student(OffPolicyAlgorithm):
             options = self._lesson_settings() | self.lesson_kwargs
             self.lesson = registry.lesson(self.teacher, outline(self.env), resume=self._lesson_state or None, **options)
             self._lesson_state = {}
-        self.replay_buffer = LessonBuffer(self.lesson, self)
+        self.replay_buffer = LessonBuffer(self.lesson, self, self._weighs_rows)
         return self.lesson
+
+    def _pretrain(self) -> None:
+        """The lesson has batches for it only before its first step."""
+        assert isinstance(self.train_freq, TrainFreq)
+        if self.gradient_steps == 0:
+            return
+        by_steps = self.train_freq.unit == TrainFrequencyUnit.STEP and self.gradient_steps > 0
+        update_every = self.train_freq.frequency * self.n_envs / self.gradient_steps if by_steps else 1
+        for _ in self.replay_buffer.pretraining(self.batch_size, update_every):
+            self.train(gradient_steps=1, batch_size=self.batch_size)
+            self._sync_if_due()
+
+    def _sync_if_due(self) -> None:
+        """For an algorithm whose target network follows the lesson's decisions."""
 
     def _setup_model(self) -> None:
         if self.replay_buffer_class not in (None, ReplayBuffer, DictReplayBuffer, NStepReplayBuffer):
@@ -151,6 +175,10 @@ class _ShowLesson(Watcher):
 
     def _open(self) -> Lesson:
         return self.model._open_lesson()
+
+    def _on_training_start(self) -> None:
+        super()._on_training_start()
+        self.model._pretrain()
 
     def _on_training_end(self) -> None:
         assert self.model.lesson

@@ -8,16 +8,17 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from tensordict import TensorDict, TensorDictBase
 
 from zpdrl.adapters.torchrl.collectors import CollectorCheck
 from zpdrl.adapters.torchrl.environments import schema
-from zpdrl.client import Lesson, Registry
+from zpdrl.client import Batch, Lesson, Registry
 from zpdrl.errors import InvalidArgumentError
 
 
 class LessonBuffer:
-    """`extend` takes what a collector yields, and `sample` gives blended TensorDicts with an `is_teacher` mask.
+    """`extend` takes what a collector yields, and `sample` gives blended TensorDicts with `imitation` weights.
 
     Other options are those of `Registry.lesson`. With `n_step`, `gamma` must be the loss's. `lanes` is for a collector
     that runs several copies of `env`.
@@ -45,6 +46,9 @@ class LessonBuffer:
         self.batch_size, self.beta, self._prioritized = batch_size, beta, prioritized
         self._registry, self._schema = registry, schema(env, observation_keys, lanes)
         self._check = CollectorCheck(bool(self._schema.score_key), self._schema.observation.specs)
+        if not isinstance(self._schema.action.space, spaces.Discrete):
+            # Fading by evidence needs a loss that imitates, and the adapter has one only for DQN.
+            options.setdefault("fading", "paper")
         self._open = partial(
             registry.lesson, teacher, self._schema.outline, capacity=capacity, gamma=gamma, n_step=n_step, **options
         )
@@ -87,10 +91,26 @@ class LessonBuffer:
 
     def sample(self, batch_size: int | None = None) -> TensorDict:
         """Rows for a TD(0) loss. A time limit is no end there, so "done" equals "terminated"."""
-        size = batch_size or self.batch_size
-        if size is None:
-            raise InvalidArgumentError("The batch size is not set. Pass batch_size to LessonBuffer or to sample().")
-        batch = self.lesson.sample(size, self.beta)
+        return self._rows(self.lesson.sample(self._size(batch_size), self.beta))
+
+    def pretrain(
+        self, loss_module: Any, optimizer: torch.optim.Optimizer, updater: Any, batch_size: int | None = None
+    ) -> None:
+        """Learns from the teacher's rows, as a trainer would. It does nothing after the first step, or untaught."""
+        device = next(loss_module.parameters()).device
+        for batch in self.lesson.pretraining(self._size(batch_size)):
+            losses = loss_module(self._rows(batch).to(device))
+            optimizer.zero_grad()
+            torch.autograd.backward([value for key, value in losses.items() if key.startswith("loss")])
+            optimizer.step()
+            updater.step()
+
+    def _size(self, batch_size: int | None) -> int:
+        if (size := batch_size or self.batch_size) is None:
+            raise InvalidArgumentError("The batch size is not set. Pass batch_size to LessonBuffer or to this call.")
+        return size
+
+    def _rows(self, batch: Batch) -> TensorDict:
         ended = (batch.discount == 0)[:, None]
         rows = {
             **self._schema.observation.keyed(batch.obs),
@@ -102,6 +122,7 @@ class LessonBuffer:
                 "terminated": ended,
             },
             "is_teacher": batch.is_teacher,
+            "imitation": batch.imitation,
             "snapshot": batch.snapshot,
             "index": batch.key,
         }
@@ -110,7 +131,10 @@ class LessonBuffer:
             rows["steps_to_next_obs"] = 1 + np.abs(batch.discount[:, None] - self._discounts).argmin(1, keepdims=True)
         if self._prioritized:
             rows["priority_weight"] = batch.weight
-        return TensorDict(rows, [size])
+        if not batch.weight.all():
+            # TorchRL's losses leave out what this masks. They would divide by the sum of weights, which may be 0.
+            rows["collector"] = {"mask": batch.weight > 0}
+        return TensorDict(rows, [len(batch)])
 
     def __iter__(self) -> Iterator[TensorDict]:
         while True:
