@@ -126,13 +126,14 @@ def steps_to_level(learner: Callable[..., None], task: str, level: float, seed: 
 
 
 def gain(taught: list[float], untaught: list[float], cap: int) -> str:
-    """The geometric mean of the ratios over seeds, with its 95% t interval."""
+    """The geometric mean of the ratios over seeds, with its 95% t interval unless the cap has hidden every control."""
     if math.inf in taught:
         return "unknown: a student missed the level"
     logs = np.log(np.minimum(untaught, cap) / taught)
     half = T_QUANTILE[min(len(logs) - 1, 9)] * logs.std(ddof=1) / math.sqrt(len(logs))
     ratio, low, high = np.exp(logs.mean() + np.array([0, -half, half]))
-    return f"{'over ' if math.inf in untaught else ''}{ratio:.1f} ({low:.1f} to {high:.1f})"
+    interval = "" if min(untaught) == math.inf else f" ({low:.1f} to {high:.1f})"
+    return f"{'over ' if math.inf in untaught else ''}{ratio:.1f}{interval}"
 
 
 def level_of_teacher(task: str, scratch: str) -> float:

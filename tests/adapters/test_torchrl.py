@@ -19,6 +19,7 @@ from torchrl.trainers.algorithms import DQNTrainer
 
 from tests.counting import Counting, Player, Spy, assert_same, naive_row, record_ladder, stacked
 from tests.spaces import Sampling
+from zpdrl.adapters.data import import_teacher
 from zpdrl.adapters.policies import record_policy
 from zpdrl.adapters.torchrl import LessonBuffer, LessonUpdate, TaughtDQNLoss
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
@@ -113,7 +114,6 @@ def test_one_hot_observations_are_stored_as_gymnasiums_indices(registry):
 
 
 def student(registry, categorical, **options):
-    """Of a teacher that always pushes right."""
     env = envs.GymEnv("CartPole-v1", categorical_action_encoding=categorical)
     actor = QValueActor(MLP(4, 2, num_cells=[8]), spec=env.action_spec)
     loss = TaughtDQNLoss(actor, action_space=env.action_spec)
@@ -140,6 +140,20 @@ def test_pretraining_teaches_the_teachers_action_and_syncs_the_target(registry):
     buffer.pretrain(loss, torch.optim.Adam(loss.parameters(), 0.03), updater)
     assert actor(buffer.sample())["action_value"].softmax(1)[:, 1].min() > 0.8
     assert (loss.value_network_params.data == loss.target_value_network_params.data).all()
+
+
+@pytest.mark.parametrize("prioritized", [False, True])
+def test_rows_without_rewards_stay_out_of_the_td_loss(registry, prioritized):
+    obs = np.linspace([0] * 4, [0.1] * 4, 11, dtype=np.float32)
+    steps = {"observations": obs[:-1], "actions": np.ones(10, int), "next_observations": obs[1:]}
+    steps["terminals"] = np.arange(10) == 9
+    import_teacher(registry, steps, "right", env="CartPole-v1", preprocessing={"reward": "none"})
+    env, _, loss, buffer, _ = student(registry, True, prioritized=prioritized)
+    rows = buffer.sample()
+    assert DQNLoss.forward(loss, rows)["loss"] == 0 < loss(rows)["loss"]
+    collect(buffer, env, 20, 20)
+    rows = buffer.sample()
+    assert DQNLoss.forward(loss, rows)["loss"].item() == pytest.approx(rows["td_error"][8:].mean().item())
 
 
 @pytest.mark.parametrize(("name", "fading"), [("CartPole-v1", "evidence"), ("Pendulum-v1", "paper")])

@@ -13,6 +13,7 @@ from stable_baselines3.common.env_util import make_vec_env
 
 from tests.adapters.sb3.spying import VecSpy, assert_samples_exact, tiny
 from tests.spaces import Sampling
+from zpdrl.adapters.data import import_teacher
 from zpdrl.adapters.sb3 import RecordTeacher, TaughtDQN, TaughtSAC, TaughtTD3
 from zpdrl.client import connect
 from zpdrl.errors import AlreadyExistsError, FailedPreconditionError, InvalidArgumentError
@@ -32,6 +33,12 @@ class Echo(gym.Env):
 
     def step(self, action):
         return np.ones(1, np.float32), -self.pays * abs(np.ravel(action)[0] - 7.0), True, False, {}
+
+
+def import_unpaid_echo(registry, actions):
+    obs, ended = np.ones((len(actions), 1), np.float32), np.ones(len(actions), bool)
+    steps = {"observations": obs, "actions": actions, "next_observations": obs, "terminals": ended}
+    import_teacher(registry, steps, "teacher", time_limit=0, preprocessing={"reward": "none"})
 
 
 def record_echo(registry, env, actions):
@@ -83,6 +90,21 @@ def test_dqn_stops_imitating_when_the_lesson_says(registry):
     model = TaughtDQN("MlpPolicy", Echo(pays=0), teacher="teacher", registry=registry, lesson_kwargs=lesson)
     assert model.learn(8).logger.name_to_value["train/imitation_loss"] > 0
     assert model.learn(200).logger.name_to_value["train/imitation_loss"] == model.lesson.imitation == 0
+
+
+def test_dqn_only_imitates_a_teacher_that_has_no_rewards(registry):
+    import_unpaid_echo(registry, np.full(20, 5))
+    lesson = {"pretrain": 5, "share": 1}
+    model = TaughtDQN("MlpPolicy", Echo(), teacher="teacher", registry=registry, lesson_kwargs=lesson)
+    logged = model.learn(4).logger.name_to_value
+    assert logged["train/loss"] == 0 < logged["train/imitation_loss"]
+
+
+@pytest.mark.parametrize("kind", [TaughtSAC, TaughtTD3])
+def test_actor_critics_refuse_a_teacher_that_has_no_rewards(registry, kind):
+    import_unpaid_echo(registry, np.full((20, 1), 0.5, np.float32))
+    with pytest.raises(FailedPreconditionError, match=f"no rewards, and {kind.__name__} learns from rewards alone"):
+        kind("MlpPolicy", Echo(True), teacher="teacher", registry=registry, learning_starts=0, **tiny()).learn(2)
 
 
 def arguments_of(model):

@@ -104,9 +104,9 @@ class Student(OffPolicyAlgorithm):
         warnings.warn(_REPLAY_IS_SAVED, stacklevel=2)
 
     def dump_logs(self) -> None:
-        if self.lesson and (selection := self.lesson.selection):
-            scores = zip(selection.snapshots, selection.weights, strict=True)
-            self.logger.record("lesson/teacher_score", sum(snapshot.score * weight for snapshot, weight in scores))
+        if self.lesson and self.lesson.selection:
+            if (score := self.lesson.teacher_score) is not None:
+                self.logger.record("lesson/teacher_score", score)
             self.logger.record("lesson/share", self.lesson.share)
             self.logger.record("lesson/imitation", self.lesson.imitation)
         super().dump_logs()

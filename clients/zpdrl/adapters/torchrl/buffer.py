@@ -98,7 +98,7 @@ class LessonBuffer:
     ) -> None:
         """Learns from the teacher's rows, as a trainer would. It does nothing after the first step, or untaught."""
         device = next(loss_module.parameters()).device
-        for batch in self.lesson.pretraining(self._size(batch_size)):
+        for batch in self.lesson.pretraining(self._size(batch_size), self.beta):
             losses = loss_module(self._rows(batch).to(device))
             optimizer.zero_grad()
             torch.autograd.backward([value for key, value in losses.items() if key.startswith("loss")])
