@@ -55,8 +55,10 @@ def test_lessons_show_counts_fixed_syncs_and_lists_the_selections(run, registry)
     with registry.lesson("[bold]pong", Counting(), strategy="ahead:1", sync="fixed:1", min_episodes=1) as lesson:
         lesson.report([0] * 30_000, [-2.0])
     summary, selections, rest = run("lessons", "show", lesson.id).stdout.split("\n\n")[-3:]
-    assert (summary, rest) == ("Decisions: selections=2 syncs=30000 holds=0", "--all lists the other 30,000 too.\n")
-    assert [line.split()[:2] for line in selections.splitlines()[1:]] == [["0", "selection"], ["30,000", "selection"]]
+    assert summary == "Decisions: selections=2 reviews=1 syncs=30000 holds=0"
+    assert rest == "--all lists the other 30,000 too.\n"
+    rows = [line.split()[:2] for line in selections.splitlines()[1:]]
+    assert rows == [["0", "selection"], ["30,000", "review"], ["30,000", "selection"]]
 
 
 def test_a_live_run_is_shown_and_only_force_ends_it(run, registry):
