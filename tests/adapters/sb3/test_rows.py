@@ -55,7 +55,8 @@ def test_stacked_lanes_of_the_counting_environment(registry, n_steps):
 
 def test_a_second_learn_starts_a_new_episode_or_goes_on(registry):
     record_ppo(registry, teacher := stacked_lanes())
-    model = student(registry, env := stacked_lanes()).learn(24).learn(24).learn(24, reset_num_timesteps=False)
+    model = student(registry, env := stacked_lanes(), n_steps=1)  # The log does not show where a reset cuts a return.
+    model.learn(24).learn(24).learn(24, reset_num_timesteps=False)
     assert model.lesson.steps == 72
     assert_samples_exact(model, teacher.log, env.log, channels_first)
     assert_scores_equal_monitors(registry, teacher, model, env)

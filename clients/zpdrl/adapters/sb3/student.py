@@ -34,6 +34,7 @@ class Student(OffPolicyAlgorithm):
     """
 
     replay_buffer: Any
+    n_steps: int
     # Whether the algorithm's TD loss goes by each row's weight.
     _weighs_rows = False
 
@@ -153,8 +154,10 @@ class Student(OffPolicyAlgorithm):
         self.optimize_memory_usage = False  # The base class would reach into its own buffer at a second `learn`.
         # Anything but None keeps the base class from allocating a buffer of its own.
         self.replay_buffer_class, self.replay_buffer = None, ()
+        # The lesson makes the n-step returns, which the base class would refuse for Dict observations.
+        n_steps, self.n_steps = self.n_steps, 1
         super()._setup_model()
-        self.replay_buffer = None
+        self.replay_buffer, self.n_steps = None, n_steps
 
     def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
         if not isinstance(callback, list):
