@@ -30,10 +30,10 @@ def folder(tmp_path):
 def run(tmp_path, folder, address):
     """Runs a study, and says which arms and seeds that trained. It checks that no finished run is touched."""
 
-    def run(text, seeds=(1,), registry=address):
+    def run(text, seeds=(1,), registry=address, recipe="tuned"):
         finished = [path for path in folder.cells.glob(f"*/run/{METRICS}") if read_run(path.parent).end]
         before, ended = [path.read_bytes() for path in finished], []
-        plan = plan_of(write_study(tmp_path, text), seeds=seeds)
+        plan = plan_of(write_study(tmp_path, text), seeds=seeds, recipe=recipe)
         assert run_study(plan, folder, str(registry), 2, on_end=lambda cell, *_: ended.append(cell)) == []
         assert [path.read_bytes() for path in finished] == before
         assert len(read_results(folder.path).runs) == sum(cell.arm is not None for cell in plan.cells)
@@ -134,7 +134,7 @@ def released(tmp_path, monkeypatch):
     monkeypatch.setattr(teaching, "RULES_VERSION", 1)
     with tarfile.open(Path(__file__).parents[1] / "released" / "format-1.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
-    return (tmp_path / "study.toml").read_text(), (1, 2), tmp_path / "study-registry"
+    return (tmp_path / "study.toml").read_text(), (1, 2), tmp_path / "study-registry", "0.1.0"
 
 
 @pytest.mark.parametrize("renamed", [False, True])
@@ -152,7 +152,7 @@ def test_a_released_study_goes_on_where_it_stopped(released, run, folder, rename
 
 def test_a_released_studys_finished_cells_need_no_teacher(released, run):
     shutil.rmtree(released[2])
-    assert run(released[0], [1], released[2]) == set()
+    assert run(released[0], [1], *released[2:]) == set()
 
 
 def test_a_released_cell_is_not_taken_for_a_namesakes_student(released, run, folder):
