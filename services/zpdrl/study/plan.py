@@ -232,7 +232,7 @@ def _student(
     pretraining = _resolve(layer, changes, where).pretrain if arm.same_updates else 0
     layer |= {} if arm.taught else {"teacher": None}
     if teacher and arm.from_teacher:
-        layer |= {key: getattr(teacher.settings, key) for key in teacher.settings.NETWORK}
+        layer |= {key: getattr(teacher.settings, key) for key in teacher.settings.NETWORK - arm.settings.keys()}
         layer["start_from"] = teacher.name
     settings = _resolve(layer, changes, where)
     if pretraining:

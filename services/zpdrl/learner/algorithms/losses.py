@@ -6,6 +6,8 @@ from torch.nn import functional
 
 from zpdrl.adapters.margin import large_margin as large_margin
 
+_TEMPERATURE = 0.03  # as in Munchausen DQN
+
 
 def at(values: Tensor, action: Tensor) -> Tensor:
     """Each row's value, or distribution over atoms, for its action."""
@@ -21,12 +23,18 @@ def q_learning(q: Tensor, next_q: Tensor, reward: Tensor, discount: Tensor, hube
     return loss(q, target, reduction="none"), (target - q.detach()).abs_()
 
 
-def munchausen_bonus(target_q: Tensor, action: Tensor, alpha: float) -> Tensor:
-    """What to add to the reward: a part of the action's shortfall, down to -1 (Vieillard et al., 2020).
+def soft_value(q: Tensor) -> Tensor:
+    """A state's value under the softmax of its actions' values, with that policy's entropy."""
+    top = q.amax(1, keepdim=True)
+    return (q - top).div_(_TEMPERATURE).exp_().sum(1).log_().mul_(_TEMPERATURE).add_(top.squeeze(1))
 
-    This is its limit at temperature 0, which is advantage learning. It widens the gaps between actions' values.
+
+def munchausen_bonus(target_q: Tensor, action: Tensor, alpha: float) -> Tensor:
+    """What to add to the reward: a part of the action's scaled log-probability, down to -1 (Vieillard et al., 2020).
+
+    It widens the gaps between actions' values, so that errors change the policy less.
     """
-    return (at(target_q, action) - target_q.amax(1)).clamp_(min=-1).mul_(alpha)
+    return (at(target_q, action) - soft_value(target_q)).clamp_(min=-1).mul_(alpha)
 
 
 def categorical_projection(probabilities: Tensor, support: Tensor, reward: Tensor, discount: Tensor) -> Tensor:

@@ -127,13 +127,15 @@ class QLearning(Algorithm[QLearningSettings]):
         obs, next_obs = online.inputs(rows.obs), online.inputs(rows.next_obs)
         with torch.no_grad():
             target = self.target(next_obs)
-            next_action = online.q_values(online(next_obs) if settings.double else target).argmax(1)
             if settings.munchausen:
-                before = online.q_values(self.target(obs))
-                reward = reward + losses.munchausen_bonus(before, rows.action, settings.munchausen)
+                reward = reward + losses.munchausen_bonus(self.target(obs), rows.action, settings.munchausen)
+                following = losses.soft_value(target)
+            else:
+                next_action = online.q_values(online(next_obs) if settings.double else target).argmax(1)
+                following = losses.at(target, next_action)
 
         output = online(obs)
-        taken, following = losses.at(output, rows.action), losses.at(target, next_action)
+        taken = losses.at(output, rows.action)
         if settings.atoms > 1:
             each, errors = losses.categorical_q_learning(taken, following, online.support, reward, rows.discount)
         else:

@@ -109,6 +109,8 @@ class QLearningSettings(Settings):
             layer |= {"imitation": "margin"} | ({"l2": STUDENT_L2} if chosen.get("teacher") else {})
             layer |= _FIRST_RECIPE if situation.taught and situation.recipe == "0.1.0" else {}
         layer |= AGENTS.get(chosen["agent"], {})
+        if (layer | chosen).get("double") or (layer | chosen).get("atoms", 1) != 1:
+            layer["munchausen"] = 0.0
         if (layer | chosen).get("noisy"):
             layer["epsilon"] = "0"  # the noisy layers explore
         elif chosen.get("start_from"):
@@ -120,6 +122,8 @@ class QLearningSettings(Settings):
         NumberedActions(self.identity.action_space)
         if self.agent == "clone" and not self.teacher:
             raise InvalidArgumentError("The agent clone learns only from a teacher. Name one with --teacher.")
+        if self.munchausen and (self.double or self.atoms > 1):
+            raise InvalidArgumentError("Munchausen targets are neither double nor distributional. Use --agent dqn.")
         if self.weight_decay and (self.l2 or self.optimizer != "adam"):
             raise InvalidArgumentError("weight_decay is Adam's, and takes the place of l2. Set one of the two to 0.")
         if self.v_min >= self.v_max:

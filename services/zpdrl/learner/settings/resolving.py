@@ -32,7 +32,10 @@ def resolve(overrides: Mapping[str, object]) -> Settings:
     env = identify(common["env"], common.get("env_args", {}), common.get("wrappers", []))
     preset = presets.preset(common["preset"], env.id) if common.get("preset") else {}
     inherited = _network_of(common["start_from"], typed) if common.get("start_from") else {}
-    agent = (preset | inherited | common).get("agent", Settings.agent)
+    named = preset | inherited | common
+    # Munchausen targets, which the tuned recipe has for all but vectors, take the place of double ones.
+    munchausen = env.family != "vector" and named.get("recipe", Settings.recipe) == "tuned"
+    agent = named.get("agent", "dqn" if munchausen else Settings.agent)
     if agent != preset.get("agent", agent):
         preset |= AGENTS.get(agent, {})
     kind, hint = settings_class(agent), "`zpdrl train ENV --dry-run` lists them."
