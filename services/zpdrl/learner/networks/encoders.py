@@ -58,14 +58,14 @@ class OneHot(nn.Identity):
 class Picture(nn.Module):
     """Convolutions over a picture with its channels first, last or absent, or over a stack of such pictures."""
 
-    def __init__(self, space: spaces.Box, padded: bool) -> None:
+    def __init__(self, space: spaces.Box, padded: bool, centred: bool = False) -> None:
         super().__init__()
         shape = space.shape
         height = height_axis(shape)
         channel_axes = [axis for axis in range(len(shape)) if axis not in (height, height + 1)]
         self.order = (0, *(axis + 1 for axis in channel_axes), height + 1, height + 2)
         self.shape = (math.prod(shape[axis] for axis in channel_axes), shape[height], shape[height + 1])
-        self.scale = _scale(space)
+        self.scale, self.centred = _scale(space), centred
 
         self.layers = nn.ModuleList()
         channels, *sides = self.shape
@@ -87,7 +87,10 @@ class Picture(nn.Module):
         return x.permute(self.order).reshape(-1, *self.shape)
 
     def _scaled(self, x: Tensor) -> Tensor:
-        return x if self.scale == 1 else x.mul_(self.scale)  # Only bytes have a scale, so this is a copy of them.
+        if self.scale == 1:
+            return x
+        x = x.mul_(self.scale)  # Only bytes have a scale, so this is a copy of them.
+        return x.sub_(0.5) if self.centred else x
 
 
 class SmallGrid(Picture):
@@ -115,12 +118,12 @@ class SmallGrid(Picture):
         return features.view(-1, *x.shape[1:]).transpose(0, 1).flatten(0, 1).t()
 
 
-def encoder_for(space: spaces.Space[Any], padded: bool) -> Numbers | OneHot | Picture:
+def encoder_for(space: spaces.Space[Any], padded: bool, centred: bool = False) -> Numbers | OneHot | Picture:
     if isinstance(space, spaces.Discrete):
         return OneHot(space.n, space.start)
     if isinstance(space, spaces.MultiDiscrete):
         return OneHot(space.nvec, space.start)
     if isinstance(space, spaces.Box) and family_of(space) != "vector":
         small = family_of(space) == "grid" and math.prod(space.shape) <= _SMALL_GRID_VALUES
-        return (SmallGrid if small else Picture)(space, padded)
+        return (SmallGrid if small else Picture)(space, padded, centred)
     return Numbers(space)

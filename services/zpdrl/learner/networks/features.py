@@ -23,11 +23,12 @@ class FeatureNetwork(nn.Module):
         dtype: torch.dtype = torch.float32,
         padded: bool = False,
         own: str | None = None,
+        centred: bool = False,
     ) -> None:
         super().__init__()
         self.dtype, self.keys = dtype, list(space.keys()) if isinstance(space, spaces.Dict) else None
         self.own = _OwnEncoder(own, space, self.keys) if own else None
-        encoders = [] if own else [encoder_for(part, padded) for part in self.parts(space)]
+        encoders = [] if own else [encoder_for(part, padded, centred) for part in self.parts(space)]
         self.feature_count = self.own.size if self.own else sum(encoder.size for encoder in encoders)
         self.encoders: Any = nn.ModuleList(encoders).to(dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.embedding = None

@@ -43,7 +43,7 @@ class QNetwork(FeatureNetwork):
         dtype: torch.dtype = torch.float32,
         generator: torch.Generator | None = None,
     ) -> None:
-        super().__init__(observation_space, settings.hidden, dtype, settings.padded, settings.network)
+        super().__init__(observation_space, settings.hidden, dtype, settings.padded, settings.network, settings.centred)
         actions = NumberedActions(action_space)
         self.actions, self.atoms = actions.count, settings.atoms
         noise = (generator or torch.Generator()) if settings.noisy else None

@@ -37,10 +37,10 @@ _TUNED: Layer = {
     "weight_decay": 0.1,
     "learning_rate_decay": "0:1,100%:0.1",
 }
-_TUNED_PIXELS: Layer = _TUNED | {"munchausen": 0.9, "learning_rate": 2.5e-4}
+_TUNED_PIXELS: Layer = _TUNED | {"munchausen": 0.9, "learning_rate": 2.5e-4, "centred": True}
 _TUNED_FAMILIES: dict[Family, Layer] = {
     "vector": _TUNED,
-    "grid": _TUNED_PIXELS | {"learning_rate": 1e-3},
+    "grid": _TUNED | {"munchausen": 0.9, "learning_rate": 1e-3},
     "pixels": _TUNED_PIXELS,
     "atari": _TUNED_PIXELS,
 }
@@ -85,6 +85,7 @@ class QLearningSettings(Settings):
     # The network
     hidden: Annotated[int, Interval(ge=1, le=65_536)] = 128
     padded: bool = False
+    centred: bool = False
     layer_norm: bool = False
     dueling: bool = False
     noisy: bool = False
@@ -93,7 +94,7 @@ class QLearningSettings(Settings):
     v_max: float = 100.0
 
     NETWORK: ClassVar[frozenset[str]] = Settings.NETWORK | {
-        *("hidden", "padded", "layer_norm", "dueling", "noisy", "atoms", "v_min", "v_max")
+        *("hidden", "padded", "centred", "layer_norm", "dueling", "noisy", "atoms", "v_min", "v_max")
     }
     SCHEDULES: ClassVar[frozenset[str]] = Settings.SCHEDULES | {"epsilon", "margin_decay", "learning_rate_decay"}
 

@@ -30,6 +30,7 @@ _BEFORE: Layer = {
     "target_rate": 0.0,
     "imitation": "margin",
     "weight_decay": 0.0,
+    "centred": False,
 }
 
 
