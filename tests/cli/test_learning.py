@@ -8,9 +8,11 @@ import pytest
 
 from tests import serving
 from tests.learner.toys import LENGTH, echo
+from zpdrl.cli.printing import score_text
 from zpdrl.errors import InvalidArgumentError, NotFoundError
 from zpdrl.learner import demo
-from zpdrl.learner.runs import first_to_reach, moving_average, read_run, teacher_level
+from zpdrl.learner.runs import moving_average, read_run, teacher_level
+from zpdrl.learner.settings import resolve
 
 ROOT = Path(__file__).parents[2]
 
@@ -89,12 +91,20 @@ def test_the_demo_prints_what_its_runs_measured_and_can_run_again(zpdrl, monkeyp
     monkeypatch.setattr(demo, "STUDENT", demo.STUDENT | echo())
     for folder in (Path("runs/demo"), Path("runs/demo-2")):
         printed = zpdrl("demo").stdout
-        teacher, taught, untaught = (read_run(folder / name) for name in ("teacher", "taught", "untaught"))
-        assert (bool(taught.settings.teacher), untaught.settings.teacher) == (True, None)
-        assert taught.settings.update_every == untaught.settings.update_every
-        needed = first_to_reach(moving_average(taught.episodes, 10)[9:], teacher_level(teacher.ladder))
-        assert f"the taught student needed {needed['step']} steps and {needed['updates']} updates" in printed
+        runs = {name: read_run(folder / name) for name in ("taught", "cloned", "untaught")}
+        kinds = [(bool(run.settings.teacher), run.settings.agent) for run in runs.values()]
+        assert kinds == [(True, "ddqn"), (True, "clone"), (False, "ddqn")]
+        assert f"Its level is {score_text(teacher_level(read_run(folder / 'teacher').ladder))}." in printed
+        for name, run in runs.items():
+            score = moving_average(run.episodes, 10)[-1]["score"]
+            assert f"The {name} learner's last 10 episodes score {score_text(score)}." in printed
         assert (folder / "demo.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_demos_untaught_learner_has_its_students_updates():
+    student, control = resolve(demo.STUDENT | {"teacher": "t"}), resolve(demo.STUDENT | demo.UNTAUGHT)
+    updates = student.pretrain + student.steps / student.update_every
+    assert (control.steps - control.warmup) / control.update_every == pytest.approx(updates)
 
 
 def test_pretraining_without_a_teacher_is_refused():

@@ -46,7 +46,7 @@ def train(
     update_every: Annotated[Count, typer.Option(help="Steps per gradient update.")] = None,
     warmup: Annotated[Count, typer.Option(help="Random steps with no updates, after any pretraining.")] = None,
     eval_every: Annotated[Text, typer.Option(help="Steps between evaluations, 0 for none, or auto.")] = None,
-    teacher: Annotated[Text, typer.Option(help="Learn from this teacher, with the taught recipe's defaults.")] = None,
+    teacher: Annotated[Text, typer.Option(help="Learn from this teacher.")] = None,
     allow_different: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="What differs from the teacher's environment on purpose; may be repeated."),
@@ -162,8 +162,8 @@ def demo(
     out: Annotated[Path | None, typer.Option(help="Folder for the runs and the plot; by default under runs/.")] = None,
     registry: RegistryOption = None,
 ) -> None:
-    """Train a teacher on Acrobot, then race a taught student against an untaught one. Takes under a minute."""
-    from zpdrl.learner.demo import run_demo
+    """Half-train a teacher on CartPole, then race its student against a clone and no teacher, in about a minute."""
+    from zpdrl.learner.demo import WINDOW, run_demo
     from zpdrl.learner.runs.folders import unused
 
     with connect(registry) as connection:
@@ -171,12 +171,10 @@ def demo(
     scores = [snapshot["score"] for snapshot in result.teacher.ladder]
     typer.echo(
         f"\nTeacher {result.teacher.settings.record} has {len(scores)} snapshots, which score from "
-        f"{score_text(min(scores))} to {score_text(max(scores))}.\nTo reach its level, {score_text(result.level)}:"
+        f"{score_text(min(scores))} to {score_text(max(scores))}. Its level is {score_text(result.level)}."
     )
-    for label, run in result.students.items():
-        needed = result.needed(label)
-        cost = f"{needed['step']:,} steps and {needed['updates']:,} updates" if needed else None
-        typer.echo(f"  the {label} student needed {cost or f'more than its {run.settings.steps:,} steps'}")
+    for label in result.students:
+        typer.echo(f"The {label} learner's last {WINDOW} episodes score {score_text(result.final_score(label))}.")
     typer.echo(f"The plot is in {result.plot}.")
 
 
