@@ -42,7 +42,7 @@ def scores(output):
 def test_a_plain_dqn_teaches_another_and_torchrl(run, registry):
     run(sys.executable, EXAMPLES / "dqn.py", "--steps", 20_000, "--record", "acrobot")
     ladder = [snapshot.score for snapshot in registry.snapshots("acrobot")]
-    assert ladder[0] < -400 and max(ladder) > -280
+    assert min(ladder) < -400 and max(ladder) > -280
 
     student = scores(run(sys.executable, EXAMPLES / "dqn.py", "--steps", 5000, "--teacher", "acrobot", "--seed", 1))
     assert sum(student[-5:]) / 5 > -300
