@@ -16,7 +16,7 @@ from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
 from functools import partial
 from pathlib import Path
-from subprocess import DEVNULL, run
+from subprocess import run
 from typing import Any
 from unittest.mock import patch
 
@@ -143,7 +143,7 @@ def level_of_teacher(task: str, scratch: str) -> float:
             run(
                 [sys.executable, "-m", "zpdrl.cli", *TEACHERS[task], task, task],
                 cwd=scratch,
-                stdout=DEVNULL,
+                stdout=sys.stderr,
                 check=True,
             )
         return level_of([snapshot.score for snapshot in registry.snapshots(task)])
@@ -160,11 +160,11 @@ def main() -> None:
     if len(options.seeds) < 2:
         parser.error("an interval needs at least two seeds")
     torch.set_num_threads(1)
-    table("Steps to the teacher's level", "Task", "Level", "Learner", "Steps, by seed", "Times the student's")
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["ZPDRL_REGISTRY"] = str(options.registry.resolve() if options.registry else Path(scratch, "data"))
-        for task in options.tasks:
-            level = level_of_teacher(task, scratch)
+        levels = {task: level_of_teacher(task, scratch) for task in options.tasks}
+        table("Steps to the teacher's level", "Task", "Level", "Learner", "Steps, by seed", "Times the student's")
+        for task, level in levels.items():
             for group in options.learners:
                 taught: list[float] = []
                 for name, learner in LEARNERS[group].items():
