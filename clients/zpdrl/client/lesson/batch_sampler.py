@@ -3,8 +3,6 @@
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from zpdrl.client.environments.description import Description
 from zpdrl.client.lesson.prefetch import Prefetcher
 from zpdrl.client.lesson.reporter import Reporter
@@ -13,7 +11,7 @@ from zpdrl.client.replay.base import Replay
 from zpdrl.client.transport.interrupts import uninterrupted
 from zpdrl.client.transport.rpc import Rpc
 from zpdrl.errors import FailedPreconditionError, InvalidArgumentError
-from zpdrl.experience.sampling.batch import Batch
+from zpdrl.experience.sampling.batch import Batch, TeacherWeights
 from zpdrl.experience.schema.array_spec import Array
 from zpdrl.experience.schema.rewards import has_rewards
 from zpdrl.v1.resources_pb2 import Lesson, Recording
@@ -94,11 +92,10 @@ class BatchSampler:
         if not 0 <= beta <= 1:
             raise InvalidArgumentError(f"beta is {beta}. Use a value from 0 to 1.")
         self._reporter.send()  # Left over from a failure or a resume, and this batch depends on its reply.
+        if prefetcher.unpacker.teacher_weights.imitation != self._reporter.imitation or self._only_imitates:
+            prefetcher.unpacker.teacher_weights = TeacherWeights(not self._only_imitates, self._reporter.imitation)
         batch = self._rpc.retrying(lambda: prefetcher.take(batch_size), local=True)
         self._replay.weigh(batch, beta)
-        if self._only_imitates:
-            batch.weight = batch.weight * ~batch.is_teacher
-        batch.imitation = batch.is_teacher * np.float32(self._reporter.imitation)
         for spec in self._unbounded_actions:
             if not spec.holds_action(spec.of(batch.action)):
                 raise FailedPreconditionError(

@@ -24,7 +24,7 @@ class Prefetcher:
 
     def __init__(self, layout: Layout, draw: Drawing, cursor: Cursor) -> None:
         self._layout, self._draw, self._cursor = layout, draw, cursor
-        self._unpacker = Unpacker(layout)
+        self.unpacker = Unpacker(layout)
         self._parts: deque[BatchPart] = deque()
         self._gathered: Gathered | None = None
         self._replies: Replies | None = None
@@ -49,7 +49,7 @@ class Prefetcher:
             raise
         self._cursor = parts[-1].end
         self._used += 1
-        return self._unpacker.unpack([part.packed for part in parts])
+        return self.unpacker.unpack([part.packed for part in parts])
 
     def drop(self) -> None:
         """Discards what was drawn ahead, because the selection, the share or the replay has moved on."""
@@ -69,14 +69,14 @@ class Prefetcher:
             if isinstance(reply, Gathered):
                 self._gathered = reply
             elif reply:
-                self._unpacker.learn(reply.dictionaries)
+                self.unpacker.learn(reply.dictionaries)
                 self._parts.extend(reply.parts)
             else:
-                if len(self._unpacker.decompressors) > _MOST_DICTIONARIES:
-                    self._unpacker.decompressors.clear()
+                if len(self.unpacker.decompressors) > _MOST_DICTIONARIES:
+                    self.unpacker.decompressors.clear()
                 # What is left of the expected number, or, once past it, as many again as it was passed by.
                 count = min(abs(self._expected - self._used) + 1, _MOST_BATCHES)
-                self._replies = self._draw(self._batch_size, count, self._cursor, self._unpacker)
+                self._replies = self._draw(self._batch_size, count, self._cursor, self.unpacker)
 
     def save(self) -> tuple[list[Any], bytes]:
         """Everything that decides the batches to come. The parts of a stream that have not arrived are drawn anew."""
@@ -88,7 +88,7 @@ class Prefetcher:
         parts = list(self._parts)
         while parts and not parts[-1].HasField("end"):
             parts.pop()
-        known = self._unpacker.decompressors if parts else {}
+        known = self.unpacker.decompressors if parts else {}
         dictionaries = [Dictionary(key=key, data=each.dictionary) for key, each in known.items()]
         return counts, SampleBatchesResponse(parts=parts, dictionaries=dictionaries).SerializeToString()
 
@@ -96,5 +96,5 @@ class Prefetcher:
         batches, carry, self._batch_size, self._used, self._expected, *further = counts
         self._cursor = Cursor(batches=batches, carry=carry, further_carries=further)
         reply = SampleBatchesResponse.FromString(saved)
-        self._unpacker.learn(reply.dictionaries)
+        self.unpacker.learn(reply.dictionaries)
         self._parts.extend(reply.parts)

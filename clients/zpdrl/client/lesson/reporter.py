@@ -85,12 +85,13 @@ class Reporter:
 
     def send(self) -> None:
         """Sends the sealed reports."""
-        for reply in self.outbox.send():
+        for reply in self.outbox.send() if self.outbox.requests else ():
             self.progress, self.share, self.imitation = reply.progress, reply.share, reply.imitation
             self.score = reply.score if reply.HasField("score") else None
             self.sync_pending |= reply.sync and not self._certain_period
             self._level = reply.level
-        self._select()
+        if self._strategy:
+            self._select()
 
     def save(self) -> dict[str, bytes]:
         """With the steps that are not due yet. Reporting them now would let a checkpoint change the run."""

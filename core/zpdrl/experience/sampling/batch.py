@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -49,21 +50,35 @@ class Batch:
         return steps_of(self.key)
 
 
+class TeacherWeights(NamedTuple):
+    """Those of a teacher row's two losses."""
+
+    td: float = 1.0
+    imitation: float = 1.0
+
+
 class Columns:
     """Rows' fields, each copied out as one array. A field with frames has none."""
 
-    def __init__(self, layout: Layout, rows: Array) -> None:
+    def __init__(self, layout: Layout, rows: Array, teacher_weights: TeacherWeights) -> None:
         self.obs = {i: rows[f"obs{i}"].copy() for i in layout.inline}
         self.next_obs = {i: rows[f"next_obs{i}"].copy() for i in layout.inline}
         self.action = [rows[f"action{i}"].copy() for i in range(len(layout.action))]
         self.reward, self.discount = rows["reward"].copy(), rows["discount"].copy()
         self.snapshot, self.key = rows["snapshot"].copy(), rows["key"].copy()
-        self.is_teacher, self.weight = self.snapshot >= 0, np.ones(len(rows), np.float32)
+        self.is_teacher = self.snapshot >= 0
+        self.weight, self.imitation = _by_side(teacher_weights).take(self.is_teacher.view(np.uint8), axis=1)
+
+
+@lru_cache(maxsize=64)
+def _by_side(teacher: TeacherWeights) -> Array:
+    """Each loss's weight on the student's rows and on the teacher's. Looking them up is the fastest way."""
+    return np.array([[1, teacher.td], [0, teacher.imitation]], np.float32)
 
 
 class Unpacker:
     def __init__(self, layout: Layout) -> None:
-        self._layout = layout
+        self._layout, self.teacher_weights = layout, TeacherWeights()
         self.decompressors: dict[int, FrameDecompressor] = {}
         self._scratch = np.empty(0, np.uint8)
         self._pools = [Pool() for _ in layout.obs]
@@ -74,7 +89,7 @@ class Unpacker:
     def unpack(self, parts: Sequence[PackedRows]) -> Batch:
         records = [part.records for part in parts]
         rows = np.frombuffer(b"".join(records), self._layout.row_dtype)
-        batch, obs, next_obs = self.without_frames(Columns(self._layout, rows), slice(None))
+        batch, obs, next_obs = self.without_frames(Columns(self._layout, rows, self.teacher_weights), slice(None))
         if self._layout.framed:
             start = 0
             for part, packed in zip(parts, records, strict=True):
@@ -93,16 +108,16 @@ class Unpacker:
             obs.append(self._pools[i].empty(shape, spec.dtype) if spec.depth else columns.obs[i][span])
             next_obs.append(self._pools[i].empty(shape, spec.dtype) if spec.depth else columns.next_obs[i][span])
         batch = Batch(
-            obs=nest(layout.obs, obs),
-            action=nest(layout.action, [spec[span] for spec in columns.action]),
-            reward=columns.reward[span],
-            next_obs=nest(layout.obs, next_obs),
-            discount=columns.discount[span],
-            is_teacher=columns.is_teacher[span],
-            snapshot=columns.snapshot[span],
-            key=key,
-            weight=columns.weight[span],
-            imitation=columns.is_teacher[span],  # until a lesson has weighted them
+            nest(layout.obs, obs),
+            nest(layout.action, [spec[span] for spec in columns.action]),
+            columns.reward[span],
+            nest(layout.obs, next_obs),
+            columns.discount[span],
+            columns.is_teacher[span],
+            columns.snapshot[span],
+            key,
+            columns.weight[span],
+            columns.imitation[span],
         )
         return batch, obs, next_obs
 

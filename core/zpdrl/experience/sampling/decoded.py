@@ -69,7 +69,7 @@ class Gathered:
 
     def __init__(self, draw: Draw, decoded: DecodedFrames | None, unpacker: Unpacker) -> None:
         self._draw, self._unpacker, self._taken = draw, unpacker, 0
-        self._columns = Columns(draw.layout, draw.rows)
+        self._columns = Columns(draw.layout, draw.rows, unpacker.teacher_weights)
         self._places = decoded.places(draw, unpacker) if decoded else draw.frame_ids
         self._frames = decoded.frames if decoded else np.empty(0)
 

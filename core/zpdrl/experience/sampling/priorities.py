@@ -178,5 +178,5 @@ def weigh(batch: Batch, odds: Mapping[int, Odds], beta: float) -> None:
     sources, start = batch.source, 0
     for source, odds_of in odds.items():
         rows = slice(start, start + int(np.count_nonzero(sources == source)))
-        batch.weight[rows] = importance_weights(odds_of(steps_in(source, batch.key[rows]), batch.snapshot[rows]), beta)
+        batch.weight[rows] *= importance_weights(odds_of(steps_in(source, batch.key[rows]), batch.snapshot[rows]), beta)
         start = rows.stop

@@ -82,7 +82,8 @@ class Guards:
         for place, key in _entries(owner, names) if depth else ():
             value = place[key]
             if isinstance(value, _NUMBERS) or not (numbers_only or isinstance(value, _CODE)):
-                self._watch(place, key)
+                if not isinstance(place, tuple):  # whose entries stay
+                    self._watch(place, key)
                 # These change in place.
                 if isinstance(value, list | deque):
                     self._watch(_Place(value, lambda items, _: len(items)), f"the length of {key}")

@@ -15,23 +15,21 @@ class FlatWeights:
 
     def __init__(self, network: nn.Module) -> None:
         named = {name: parameter for name, parameter in network.named_parameters() if parameter.requires_grad}
-        self.parameters = list(named.values())
+        self.parameters = tuple(named.values())
         self.vector = self.parameters[0].new_zeros(sum(p.numel() for p in self.parameters), dtype=torch.float32)
         self.named = dict(zip(named, self.views(self.vector), strict=True))
-        self._rounded: list[Tensor] = []
-        self._unrounded: list[Tensor] = []
         for name, parameter in named.items():
             self.named[name].copy_(parameter.data)
             if parameter.dtype == torch.float32:
                 parameter.data = self.named[name]
-            else:
-                self._rounded.append(parameter.data)
-                self._unrounded.append(self.named[name])
+        inexact = [name for name, parameter in named.items() if parameter.dtype != torch.float32]
+        self._rounded = tuple(named[name].data for name in inexact)
+        self._unrounded = tuple(self.named[name] for name in inexact)
 
-    def views(self, flat: Tensor) -> list[Tensor]:
+    def views(self, flat: Tensor) -> tuple[Tensor, ...]:
         """A vector of this length, in the parameters' shapes."""
         pieces = torch.split(flat, [p.numel() for p in self.parameters])
-        return [piece.as_strided(p.shape, p.stride()) for piece, p in zip(pieces, self.parameters, strict=True)]
+        return tuple(piece.as_strided(p.shape, p.stride()) for piece, p in zip(pieces, self.parameters, strict=True))
 
     def load(self, weights: Mapping[str, Tensor]) -> None:
         for name, exact in self.named.items():

@@ -98,7 +98,7 @@ class QLearning(Algorithm[QLearningSettings]):
         if self._has_acted:
             self._settle()
         imitated = batch.imitation
-        if self.settings.imitation == "margin":
+        if self.settings.teacher and self.settings.imitation == "margin":
             imitated = imitated * np.float32(self._margin_decay(step) * self.settings.margin_weight)
         columns = [self._actions.numbers(batch.action), batch.reward, batch.discount, batch.weight, imitated]
         with self._stream:
@@ -140,7 +140,8 @@ class QLearning(Algorithm[QLearningSettings]):
             each, errors = losses.categorical_q_learning(taken, following, online.support, reward, rows.discount)
         else:
             each, errors = losses.q_learning(taken, following, reward, rows.discount, settings.loss == "huber")
-        each = each * rows.weight
+        if settings.prioritized or settings.teacher:
+            each = each * rows.weight
         if not settings.teacher:
             return each.mean(), errors
         if settings.imitation == "margin":
