@@ -4,7 +4,9 @@ from collections import deque
 from collections.abc import Callable, Generator
 from typing import Any
 
-from zpdrl.experience.sampling.batch import Batch, Unpacker
+import numpy as np
+
+from zpdrl.experience.sampling.batch import Batch, Columns, Unpacker
 from zpdrl.experience.sampling.decoded import Gathered
 from zpdrl.experience.sampling.draws import check_batch_size
 from zpdrl.experience.schema.layout import Layout
@@ -28,7 +30,8 @@ class Prefetcher:
         self._parts: deque[BatchPart] = deque()
         self._gathered: Gathered | None = None
         self._replies: Replies | None = None
-        self._batch_size = self._used = self._expected = 0
+        self._columns: Columns | None = None
+        self._batch_size = self._used = self._expected = self._row = 0
 
     def take(self, batch_size: int) -> Batch:
         if batch_size != self._batch_size or not batch_size:
@@ -49,13 +52,24 @@ class Prefetcher:
             raise
         self._cursor = parts[-1].end
         self._used += 1
-        return self.unpacker.unpack([part.packed for part in parts])
+        if self._layout.framed:
+            return self.unpacker.unpack([part.packed for part in parts])
+        return self._next_without_frames(parts)
+
+    def _next_without_frames(self, parts: list[BatchPart]) -> Batch:
+        """Small rows cost more in NumPy's calls than in its work, so all that have arrived are unpacked together."""
+        if not self._columns or self._row + self._batch_size > len(self._columns.key):
+            records = b"".join(part.packed.records for part in (*parts, *self._parts))
+            rows = np.frombuffer(records, self._layout.row_dtype)
+            self._columns, self._row = Columns(self._layout, rows, self.unpacker.teacher_weights), 0
+        self._row += self._batch_size
+        return self.unpacker.without_frames(self._columns, slice(self._row - self._batch_size, self._row))[0]
 
     def drop(self) -> None:
         """Discards what was drawn ahead, because the selection, the share or the replay has moved on."""
         if self._replies:
             self._replies.close()
-        self._replies = self._gathered = None
+        self._replies = self._gathered = self._columns = None
         self._parts.clear()
         self._expected, self._used = self._used or self._expected, 0
 

@@ -31,6 +31,8 @@ class Schedule:
         return cls(tuple(points))
 
     def __call__(self, step: int) -> float:
+        if step >= self.points[-1][0]:
+            return self.points[-1][1]
         for (start, first), (stop, last) in pairwise(self.points):
             if step < stop:
                 return first + (last - first) * max(step - start, 0) / (stop - start)
