@@ -1,5 +1,6 @@
 """The captured update equals the eager one. The CUDA cases run wherever there is a GPU."""
 
+import cProfile
 import importlib
 import itertools
 import random
@@ -120,6 +121,14 @@ def test_a_function_that_branches_on_a_value_is_refused():
     call = called_with_arrays(lambda x: x[0] + 1 if x[0].sum() > 0 else x[0], torch.device("cpu"), [], capture=True)
     with pytest.raises(FailedPreconditionError, match="can't be captured"):
         call([np.ones(2)]), call([np.ones(2)])
+
+
+def test_a_profiler_goes_on_after_a_capture():
+    call = called_with_arrays(lambda x: x[0] + 1, torch.device("cpu"), [], capture=True)
+    with cProfile.Profile() as profile:
+        call([np.ones(2)])
+        random.getrandbits(1)
+    assert any("getrandbits" in str(entry.code) for entry in profile.getstats())
 
 
 def test_each_shape_has_its_own_capture_and_the_callers_arrays_are_left_alone():

@@ -47,12 +47,15 @@ class Guards:
             elif event == "call":
                 calls.append((frame.f_code, frame.f_globals, [*_weak_references(frame)]))
 
-        usual = sys.getprofile()
+        usual: Any = sys.getprofile()
         sys.setprofile(note)
         try:
             yield
         finally:
-            sys.setprofile(usual)
+            if usual is None or callable(usual):
+                sys.setprofile(usual)
+            else:  # cProfile's, which only it can put back
+                usual.enable()
         for code, module, arguments in calls:
             if module["__name__"].partition(".")[0] in sys.stdlib_module_names or code.co_filename == __file__:
                 continue
