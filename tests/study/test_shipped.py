@@ -44,7 +44,7 @@ def test_every_adaptive_run_of_the_sync_study_has_both_fixed_controls():
 
 def test_every_arm_of_any_teacher_has_greedy_evaluations_and_only_trained_teachers_give_weights():
     plan = plan_of("any-teacher")
-    assert Counter(groups[0] for groups in plan.groups.values()) == {"tuning": 6, "held out": 7}
+    assert Counter(groups[0] for groups in plan.groups.values()) == {"tuning": 8, "held out": 5}
     for settings in (cell.settings for cell in plan.cells if cell.arm):
         phases = (12, 16) if settings.env.startswith("MinAtar") else (20, 10)
         assert (settings.steps / settings.eval_every, settings.eval_episodes, settings.eval_epsilon) == (*phases, 0)

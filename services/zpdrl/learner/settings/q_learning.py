@@ -39,7 +39,8 @@ _TUNED: Layer = {
 }
 _TUNED_PIXELS: Layer = _TUNED | {"munchausen": 0.9, "learning_rate": 2.5e-4, "centred": True}
 _TUNED_FAMILIES: dict[Family, Layer] = {
-    "vector": _TUNED,
+    # With a slower target, values are far from settled after so short a pretraining, and greedy play gets stuck.
+    "vector": _TUNED | {"target_rate": 0.05},
     "grid": _TUNED | {"munchausen": 0.9, "learning_rate": 1e-3},
     "pixels": _TUNED_PIXELS,
     "atari": _TUNED_PIXELS,
