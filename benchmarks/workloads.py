@@ -97,7 +97,7 @@ def _trained_play(game: str) -> np.ndarray:
     with connect(FOLDER / "registry") as registry:
         if game not in [teacher.name for teacher in registry.teachers() if teacher.finished]:
             places = ["--registry", FOLDER / "registry", "--out", FOLDER / game, "--resume", "--record", game]
-            recipe = ["--steps", TRAINING_STEPS, "--set", "n_step=3", "--set", "learning_rate=2.5e-4"]
+            recipe = ["--steps", TRAINING_STEPS, "--set=recipe=plain", "--set=n_step=3", "--set=learning_rate=2.5e-4"]
             subprocess.run(
                 list(map(str, [sys.executable, "-m", "zpdrl.cli", "train", game, *places, *recipe])), check=True
             )
