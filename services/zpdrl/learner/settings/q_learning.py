@@ -39,8 +39,7 @@ _TUNED: Layer = {
 }
 _TUNED_PIXELS: Layer = _TUNED | {"munchausen": 0.9, "learning_rate": 2.5e-4, "centred": True}
 _TUNED_FAMILIES: dict[Family, Layer] = {
-    # With a slower target, values are far from settled after so short a pretraining, and greedy play gets stuck.
-    "vector": _TUNED | {"target_rate": 0.05},
+    "vector": _TUNED,
     "grid": _TUNED | {"munchausen": 0.9, "learning_rate": 1e-3},
     "pixels": _TUNED_PIXELS,
     "atari": _TUNED_PIXELS,
@@ -105,6 +104,9 @@ class QLearningSettings(Settings):
         layer = super().defaults(situation) | _FAMILIES[situation.family]
         if situation.recipe == "tuned":
             layer |= _TUNED_FAMILIES[situation.family] | ({"epsilon": "0.01"} if situation.taught else {})
+            if situation.taught and situation.family == "vector":
+                # With a slower target, values are far from settled after so short a pretraining, and play gets stuck.
+                layer["target_rate"] = 0.05
             for key in chosen.keys() & _ALTERNATIVES.keys():
                 layer |= _ALTERNATIVES[key]
         else:
