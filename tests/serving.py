@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 
@@ -35,6 +36,11 @@ class Served:
 
     def events(self):
         return [json.loads(line) for line in self.log.read_text().splitlines()]
+
+    def freeze(self):
+        """Waits until it has stopped, since some of its threads may still answer after the signal has been sent."""
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitpid(self.process.pid, os.WUNTRACED)
 
     def kill(self):
         self.process.kill()

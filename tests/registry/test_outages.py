@@ -92,7 +92,7 @@ def test_a_stalled_registry_blocks_the_recorder_and_nothing_is_dropped(tmp_path)
     env = Counting()
     with Served(tmp_path / "store") as served, connect(served.address) as registry:
         recorder = registry.recorder("run", env)
-        served.process.send_signal(signal.SIGSTOP)
+        served.freeze()
         thread = threading.Thread(target=Player(env).play, args=(recorder, 5000))
         thread.start()
         thread.join(1.5)
@@ -155,7 +155,7 @@ def test_patience_bounds_the_wait_for_a_frozen_registry(tmp_path, kind):
             "begun": lambda: Player(env).play(recorder, 3000),
             "batches": lambda: lesson.sample(4),
         }
-        served.process.send_signal(signal.SIGSTOP)
+        served.freeze()
         with pytest.raises(UnavailableError, match="has not answered for 2 seconds"):
             calls[kind]()
         served.kill()

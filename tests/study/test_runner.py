@@ -79,7 +79,7 @@ def test_the_control_syncs_at_the_measured_rate(tmp_path, run, folder):
     text = """
     environments = ["Taxi-v4", "CartPole-v1"]
     seeds = [1, 2]
-    settings = { steps = 400, hidden = 8, update_every = 8 }
+    settings = { steps = 400, hidden = 8, update_every = 8, max_episode_steps = 20 }
     arms.adaptive.sync = "adaptive-paper:20"
     arms.control.same_rate_as = "adaptive"
     """
