@@ -30,9 +30,8 @@ install: .venv/installed
 demo: install
 	$(BIN)/zpdrl demo
 
-# One process more than two cores, because many tests wait for servers and disks.
 test: .venv/box2d
-	$(BIN)/pytest --numprocesses 3 --dist worksteal
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: install check-stubs
 	$(BIN)/ruff check .
