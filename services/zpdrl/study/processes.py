@@ -17,7 +17,7 @@ class Workers:
     def __init__(self, folder: StudyFolder, target: str | None, monitor: str | None) -> None:
         # Forks of a server that has imported torch start at once, and inherit no gRPC channel.
         self._context = multiprocessing.get_context("forkserver")
-        self._context.set_forkserver_preload(["zpdrl.study.worker"])
+        self._context.set_forkserver_preload(["zpdrl.study.worker", "pydantic.type_adapter"])
         self._their_end, self._our_end = self._context.Pipe(duplex=False)
         self._shared_arguments = (folder, target, monitor, self._their_end)
         self._running: dict[BaseProcess, Cell] = {}
